@@ -1,0 +1,158 @@
+"""The parent's end of a reader process."""
+
+import fcntl
+import io
+import os
+import pickle
+import select
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..reads import Read, Skipped
+
+STALL_SECONDS = 120.0
+"""A reader that sends nothing for this long is taken to hang."""
+CRASHES_PER_FILE = 3
+PIPE_BYTES = 1 << 20
+READER_ARGUMENT = "--serve-reads"
+"""Makes a frozen bundle, which has no `python -m`, act as the reader."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Reads `start` up to `stop` of one file."""
+
+    path: Path
+    start: int = 0
+    stop: int | None = None
+
+
+@dataclass(frozen=True)
+class Opened:
+    """Comes before a part's reads."""
+
+    part: Part
+    reads_in_file: int
+
+
+class _ReaderLost(Exception):
+    pass
+
+
+class _Replies(io.FileIO):
+    def readinto(self, buffer: Any) -> int:
+        poller = select.poll()
+        poller.register(self, select.POLLIN)
+        if not poller.poll(1000 * STALL_SECONDS):
+            raise _ReaderLost("hung")
+        return super().readinto(buffer) or 0
+
+
+class ReaderProcess:
+    """Reads the parts that were submitted, in order, running ahead as far as its pipe holds."""
+
+    def __init__(self, wanted: frozenset[str] | None = None) -> None:
+        self._wanted = wanted
+        self._parts: deque[Part] = deque()
+        self._start()
+
+    def _start(self) -> None:
+        frozen = getattr(sys, "frozen", False)
+        arguments = [READER_ARGUMENT] if frozen else ["-P", "-m", f"{__package__}.worker"]
+        self._process = subprocess.Popen(
+            [sys.executable, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+                "OPENBLAS_NUM_THREADS": "1",
+                # Mapped pages of a huge file would count as this job's memory.
+                "POD5_DISABLE_MMAP_OPEN": "1",
+            },
+        )
+        assert self._process.stdout is not None
+        descriptor = self._process.stdout.fileno()
+        with suppress(OSError, AttributeError):  # Only Linux has it, and may refuse.
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        self._replies = io.BufferedReader(_Replies(descriptor, closefd=False))
+        self._ready = False
+        self._send(self._wanted)
+        for part in self._parts:
+            self._request(part)
+
+    def _send(self, message: object) -> None:
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):  # The crash shows when its replies end.
+            pickle.dump(message, self._process.stdin)
+            self._process.stdin.flush()
+
+    def _request(self, part: Part) -> None:
+        self._send((part.path, part.start, part.stop))
+
+    def _receive(self) -> Any:
+        try:
+            return pickle.load(self._replies)
+        except (EOFError, pickle.UnpicklingError):
+            raise _ReaderLost("crashed") from None
+
+    def submit(self, part: Part) -> None:
+        self._parts.append(part)
+        self._request(part)
+
+    def next_part(self) -> Iterator[Opened | Read | Skipped]:
+        """The oldest submitted part. Each of its reads is given, reported, or not wanted."""
+        part = self._parts[0]
+        index, stop = part.start, None
+        for crashes in range(1, CRASHES_PER_FILE + 1):
+            try:
+                self._await_start()
+                count = self._receive()
+                if isinstance(count, Skipped):
+                    yield count if stop is None else replace(count, index=index, reads=stop - index)
+                    break
+                if stop is None:
+                    stop = count if part.stop is None else min(count, part.stop)
+                    yield Opened(part, count)
+                while index < stop:
+                    item = self._receive()
+                    index += 1
+                    if item is not None:
+                        yield item
+                if damage := self._receive():
+                    yield damage
+                break
+            except _ReaderLost as lost:
+                self.close()
+                if stop is None or index >= stop or crashes == CRASHES_PER_FILE:
+                    self._parts.popleft()
+                    self._start()
+                    left = 0 if stop is None else stop - index
+                    reason = f"is damaged: its reader {lost}"
+                    yield Skipped(part.path, reason, index=None if stop is None else index, reads=left)
+                    return
+                self._parts[0] = replace(part, start=index + 1)
+                self._start()
+                reason = f"read number {index + 1} is damaged: its reader {lost}"
+                yield Skipped(part.path, reason, index=index, reads=1)
+                index += 1
+        self._parts.popleft()
+
+    def _await_start(self) -> None:
+        try:
+            self._ready = self._ready or self._receive() == "ready"
+        except _ReaderLost:
+            raise InputError(f"the reader process cannot start under {sys.executable}") from None
+
+    def close(self) -> None:
+        self._process.kill()
+        with suppress(BrokenPipeError):
+            self._process.__exit__(None, None, None)

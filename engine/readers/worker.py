@@ -1,0 +1,70 @@
+"""The child process that opens signal files, so that a crash or hang in a native library ends
+only this process.
+
+It receives requests of (path, start, stop). For each it sends the number of reads in the file,
+then an item for each read in the range, then a last word: the file's damage, or None. If the
+file cannot be opened, it sends just a `Skipped`.
+"""
+
+import os
+import pickle
+import signal
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ..errors import InputError, first_line
+from ..reads import Skipped
+from .base import SignalFile
+
+
+def open_file(path: Path) -> SignalFile:
+    if path.stat().st_size == 0:
+        raise InputError("it is empty")
+    # Each library is slow to import, and a run seldom needs more than one.
+    match path.suffix.lower():
+        case ".pod5":
+            from .pod5_file import Pod5File
+
+            return Pod5File(path)
+        case ".fast5":
+            from .fast5_file import Fast5File
+
+            return Fast5File(path)
+        case _:
+            from .slow5_file import Slow5File
+
+            return Slow5File(path)
+
+
+def send(stream: BinaryIO | Any, message: object) -> None:
+    pickle.dump(message, stream, protocol=5)
+    stream.flush()
+
+
+def serve() -> None:
+    # The parent decides when to stop, and a library's prints must not enter the replies.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    wanted = pickle.load(requests)
+    send(replies, "ready")
+    while requests.peek(1):
+        path, start, stop = pickle.load(requests)
+        try:
+            file = open_file(path)
+        except Exception as error:  # Native libraries raise every kind on damaged data.
+            send(replies, Skipped(path, f"cannot be opened: {first_line(error)}"))
+            continue
+        with closing(file):
+            send(replies, len(file))
+            for item in file.reads(range(len(file))[start:stop], wanted):
+                send(replies, item)
+            damage = file.damage() if stop is None else None
+        send(replies, damage and Skipped(path, damage, index=len(file)))
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,68 @@
+"""Trims open pore and the opening stall from a read, and scales the rest for the network."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..ext.scaling import flat_length, median_mad, noise_level
+
+SCALING = "med_mad"
+MAD_TO_DEVIATION = 1.4826
+SIGNAL_LIMIT = 5.0
+"""Scaled signal is clipped here. DNA stays within 3, and spikes would overflow FP16."""
+OPEN_PORE_LEVEL = 4.5
+END_SAMPLES = 200
+"""Open pore further than this from an end is left in place: there is DNA beyond it."""
+STALL_SAMPLES = 16_000
+STALL_DEVIATION = 2.2
+"""In units of noise. Moving DNA varies by about 5."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scaling:
+    """The network sees `(signal[start:end] - shift) / scale`."""
+
+    start: int
+    end: int
+    shift: float
+    scale: float
+
+    def apply(self, signal: NDArray[np.int16]) -> NDArray[np.float32]:
+        return scale_signal(signal, np.float32(self.shift), np.float32(self.scale))
+
+
+def scale_signal(
+    signal: NDArray[np.int16],
+    shift: np.float32 | NDArray[np.float32],
+    scale: np.float32 | NDArray[np.float32],
+) -> NDArray[np.float32]:
+    scaled = (signal - shift) / scale
+    return scaled.clip(-SIGNAL_LIMIT, SIGNAL_LIMIT, out=scaled)
+
+
+def _open_pore_length(signal: NDArray[np.int16], threshold: float) -> int:
+    """How far open pore reaches from the start, across gaps of under `END_SAMPLES`."""
+    length = 0
+    while (ahead := signal[length : length + END_SAMPLES]).size and ahead.max() > threshold:
+        length += int(np.flatnonzero(ahead > threshold)[-1]) + 1
+    return length
+
+
+def measure_signal(signal: NDArray[np.int16]) -> Scaling:
+    """A signal with no spread has no bases in it, so all of it is trimmed."""
+    median, mad = median_mad(signal)
+    noise = noise_level(signal)
+    # A long stall shrinks the MAD until DNA itself would pass for open pore.
+    threshold = median + OPEN_PORE_LEVEL * max(MAD_TO_DEVIATION * mad, 4 * noise)
+    half = len(signal) // 2
+    start = _open_pore_length(signal[:half], threshold)
+    end = len(signal) - _open_pore_length(signal[:half:-1], threshold)
+    # The stall lies at the median, so it would halve a short read's scale.
+    start += flat_length(signal[start : min(start + STALL_SAMPLES, end)], STALL_DEVIATION * noise)
+    # Less than this barely moves the median, and a second pass is a cost at GPU rates.
+    if end - start < 0.99 * len(signal):
+        median, mad = median_mad(signal[start:end])
+    if mad == 0:
+        return Scaling(0, 0, median, 1.0)
+    return Scaling(start, end, median, MAD_TO_DEVIATION * mad)

@@ -1,0 +1,1 @@
+"""Cython loops that run without the GIL."""

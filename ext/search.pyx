@@ -1,0 +1,300 @@
+"""Prefix beam search for both heads, giving each frame's base and that base's chance of error.
+
+A prefix is a node of a trie, so equal prefixes merge exactly. Weights are plain products of
+probabilities, rescaled each frame.
+"""
+
+from libc.stdint cimport int32_t, uint8_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memset
+
+include "vector.pxi"
+
+cdef enum:
+    MAX_WIDTH = 1024
+
+ctypedef fused probability:
+    float
+    uint8_t
+
+cdef struct Node:
+    int32_t parent  # -1 for an empty prefix
+    int32_t frame
+    int32_t base
+    int32_t children[4]  # 0 where there is none
+    float arrival  # the largest share of the beam that entered the node in one frame
+
+cdef struct Beam:
+    int32_t node  # -1 until an extension has made the cut
+    int32_t parent
+    int32_t base
+    int32_t state
+    float weight
+    float blank  # CTC: the part of the weight whose last frame is blank
+    float entering
+
+cdef float[256] CODE_TO_PROBABILITY
+CODES_PER_NAT = 8
+for _code in range(256):
+    CODE_TO_PROBABILITY[_code] = 2.718281828459045 ** (-_code / <double>CODES_PER_NAT)
+
+
+cdef inline float _value(const probability* values, Py_ssize_t i) noexcept nogil:
+    if probability is float:
+        return values[i]
+    else:
+        return CODE_TO_PROBABILITY[values[i]]
+
+
+cdef struct Search:
+    Node* nodes
+    int node_count
+    Beam* beams
+    Beam* next
+    int32_t* emitted
+    int count, next_count, width
+    float cut
+
+
+cdef inline int _add_node(Search* s, int parent, int base, int frame) noexcept nogil:
+    cdef Node* node = s.nodes + s.node_count
+    node.parent, node.base, node.frame, node.arrival = parent, base, frame, 0
+    memset(node.children, 0, sizeof(node.children))
+    s.node_count += 1
+    return s.node_count - 1
+
+
+cdef inline void _extend(Search* s, int source, int base, int state, float weight) noexcept nogil:
+    """Offer a beam's prefix plus one base. The first `count` candidates are the beams as they were."""
+    cdef int i, parent = s.beams[source].node
+    cdef int child = s.nodes[parent].children[base]
+    if child:
+        for i in range(s.count):
+            if s.next[i].node == child:
+                s.next[i].weight += weight
+                s.next[i].entering = weight
+                return
+    s.next[s.next_count] = Beam(-1, parent, base, state, weight, 0, weight)
+    s.next_count += 1
+
+
+cdef inline void _keep_best(Search* s, int frame) noexcept nogil:
+    cdef int i, at, kept = 0, child
+    cdef float best = 1e-30, floor, scale
+    cdef Beam* beam
+    for i in range(s.next_count):
+        best = max(best, s.next[i].weight)
+    floor = best * s.cut
+    for i in range(s.next_count):
+        if s.next[i].weight > floor:
+            at = min(kept, s.width - 1)
+            while at > 0 and s.beams[at - 1].weight < s.next[i].weight:
+                s.beams[at] = s.beams[at - 1]
+                at -= 1
+            s.beams[at] = s.next[i]
+            if kept < s.width:
+                kept += 1
+            if kept == s.width:
+                floor = s.beams[kept - 1].weight
+    if kept == 0:  # No candidate has any weight: carry on from the beams as they were.
+        return
+    s.count = kept
+    scale = 1 / best
+    for i in range(kept):
+        beam = s.beams + i
+        beam.weight *= scale
+        beam.blank *= scale
+        if beam.node < 0:
+            child = s.nodes[beam.parent].children[beam.base]
+            if child == 0:
+                child = _add_node(s, beam.parent, beam.base, frame)
+                s.nodes[beam.parent].children[beam.base] = child
+            beam.node = child
+        if beam.entering * scale > s.nodes[beam.node].arrival:
+            s.nodes[beam.node].arrival = beam.entering * scale
+            s.nodes[beam.node].frame = frame
+
+
+cdef inline int _trace(Search* s, int frames, uint8_t* bases) noexcept nogil:
+    """Mark the best prefix's bases in their frames, and return the node that it grew from."""
+    cdef int node = s.beams[0].node, limit = frames, length = 0
+    memset(bases, 0, frames)
+    while s.nodes[node].parent >= 0:
+        length += 1
+        node = s.nodes[node].parent
+    node = s.beams[0].node
+    while s.nodes[node].parent >= 0:
+        # Each base takes the frame in which it most likely began, as far as order allows.
+        length -= 1
+        limit = max(min(s.nodes[node].frame, limit - 1), length)
+        bases[limit] = s.nodes[node].base + 1
+        node = s.nodes[node].parent
+    return node
+
+
+cdef void _search_ctc(
+    Search* s, const float* probabilities, int frames, uint8_t* bases, float* errors
+) noexcept nogil:
+    cdef int frame, i, base, last, likely_count, j
+    cdef int[4] likely
+    cdef const float* row
+    cdef Beam* beam
+    cdef float blank, repeat, peak
+    s.node_count = 0
+    s.beams[0] = Beam(_add_node(s, -1, -1, -1), -1, -1, 0, 1, 1, 0)
+    s.count = 1
+    for frame in range(frames):
+        row = probabilities + 5 * frame
+        likely_count = 0
+        for base in range(4):
+            likely[likely_count] = base
+            likely_count += row[1 + base] >= s.cut
+        if likely_count == 0:
+            # Only blanks: every beam is scaled alike, and their order stands.
+            for i in range(s.count):
+                s.beams[i].blank = s.beams[i].weight
+            continue
+        blank = row[0] if row[0] >= s.cut else 0
+        for i in range(s.count):
+            beam = s.beams + i
+            repeat = row[1 + beam.base] if row[1 + beam.base] >= s.cut else 0
+            s.next[i] = Beam(
+                beam.node, 0, beam.base, 0,
+                beam.weight * blank + (beam.weight - beam.blank) * repeat, beam.weight * blank, 0)
+        s.next_count = s.count
+        for i in range(s.count):
+            beam = s.beams + i
+            for j in range(likely_count):
+                base = likely[j]
+                _extend(s, i, base, 0, (beam.blank if base == beam.base else beam.weight) * row[1 + base])
+        _keep_best(s, frame)
+    _trace(s, frames, bases)
+    for frame in range(frames):
+        errors[frame] = 1
+        if bases[frame]:
+            peak = probabilities[5 * frame + bases[frame]]
+            if frame + 1 < frames and not bases[frame + 1]:
+                peak = max(peak, probabilities[5 * frame + 5 + bases[frame]])
+            errors[frame] = 1 - peak
+
+
+cdef inline void _rate_bases(
+    const probability* posterior, int frames, int states, int state,
+    const uint8_t* bases, float* errors, int32_t* emitted,
+) noexcept nogil:
+    """A k-mer is doubtful as far as it is not expected exactly once around its frame."""
+    cdef int frame, n, count = 0
+    cdef float expected, first, second, third, fourth
+    emitted[0] = -1
+    for frame in range(frames):
+        errors[frame] = 1
+        emitted[count + 1] = frame
+        count += bases[frame] != 0
+    emitted[count + 1] = frames
+    for n in range(1, count + 1):
+        expected = 0
+        for frame in range(max(emitted[n - 1] - 1, 0), min(emitted[n + 1] + 2, frames)):
+            expected += _value(posterior, (<Py_ssize_t>frame * 5 + bases[emitted[n]]) * states + state)
+        errors[emitted[n]] = min(abs(1 - expected), <float>1)
+        state = (bases[emitted[n]] - 1) * (states // 4) + (state >> 2)
+    # A wrong base spoils every k-mer that holds it, so the surest of them says the most.
+    for n in range(1, count - 2):
+        first, second = errors[emitted[n]], errors[emitted[n + 1]]
+        third, fourth = errors[emitted[n + 2]], errors[emitted[n + 3]]
+        errors[emitted[n]] = <float>0.5 * min(min(first, second), min(third, fourth)) + (
+            <float>0.0625 * (first + second + third + fourth))
+
+
+cdef void _search_crf(
+    Search* s, const probability* posterior, int frames, int states, uint8_t* bases, float* errors
+) noexcept nogil:
+    cdef int frame, i, move, state, quarter = states // 4
+    cdef const probability* row
+    cdef float[5] moves
+    cdef float share, total
+    # Any state may start the window; the likeliest ones begin a trie each.
+    s.node_count = 0
+    for state in range(states):
+        total = 0
+        for move in range(5):
+            total += _value(posterior, move * states + state)
+        s.next[state] = Beam(_add_node(s, -1, 0, -1), 0, 0, state, total, 0, 0)
+    s.beams[0], s.count, s.next_count = s.next[0], 1, states
+    _keep_best(s, 0)
+    for frame in range(frames):
+        row = posterior + <Py_ssize_t>frame * 5 * states
+        for i in range(s.count):
+            s.next[i] = s.beams[i]
+            s.next[i].weight = s.next[i].entering = 0
+        s.next_count = s.count
+        for i in range(s.count):
+            state = s.beams[i].state
+            for move in range(5):
+                moves[move] = _value(row, move * states + state)
+            # Dividing by the state's occupancy leaves P(move | state, the whole window).
+            share = s.beams[i].weight / (
+                (moves[0] + moves[1] + moves[2]) + (moves[3] + moves[4] + <float>1e-30))
+            s.next[i].weight += moves[0] * share
+            for move in range(4):
+                if moves[1 + move] * share > s.cut:
+                    _extend(s, i, move, move * quarter + (state >> 2), moves[1 + move] * share)
+        _keep_best(s, frame)
+    _rate_bases(posterior, frames, states, _trace(s, frames, bases), bases, errors, s.emitted)
+
+
+cdef class _Workspace:
+    cdef Search search
+
+    def __cinit__(self, Py_ssize_t frames, int width, float cut, int states):
+        if not 1 <= width <= MAX_WIDTH:
+            raise ValueError(f"the beam width must be from 1 to {MAX_WIDTH}")
+        self.search.width, self.search.cut = width, cut
+        self.search.nodes = <Node*>malloc((frames * width + states) * sizeof(Node))
+        self.search.beams = <Beam*>malloc((6 * width + states) * sizeof(Beam))
+        self.search.emitted = <int32_t*>malloc((frames + 2) * sizeof(int32_t))
+        if self.search.nodes == NULL or self.search.beams == NULL or self.search.emitted == NULL:
+            raise MemoryError
+        self.search.next = self.search.beams + width
+
+    def __dealloc__(self):
+        free(self.search.nodes)
+        free(self.search.beams)
+        free(self.search.emitted)
+
+
+cdef _check(windows, frames, const int32_t[::1] lengths, uint8_t[:, ::1] bases, float[:, ::1] errors):
+    if not (
+        lengths.shape[0] == bases.shape[0] == errors.shape[0] == windows
+        and all([0 < length <= min(frames, bases.shape[1], errors.shape[1]) for length in lengths])
+    ):
+        raise ValueError("the lengths and results do not fit the windows")
+
+
+def search_ctc(
+    const float[:, :, ::1] probabilities, const int32_t[::1] lengths, int width, float cut,
+    uint8_t[:, ::1] bases, float[:, ::1] errors,
+):
+    if probabilities.shape[2] != 5:
+        raise ValueError("plain CTC has 5 probabilities a frame")
+    _check(probabilities.shape[0], probabilities.shape[1], lengths, bases, errors)
+    cdef _Workspace space = _Workspace(probabilities.shape[1], width, cut, 1)
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(lengths.shape[0]):
+            _search_ctc(&space.search, &probabilities[i, 0, 0], lengths[i], &bases[i, 0], &errors[i, 0])
+
+
+def search_crf(
+    const probability[:, :, ::1] posterior, const int32_t[::1] lengths, int width, float cut,
+    uint8_t[:, ::1] bases, float[:, ::1] errors,
+):
+    if posterior.shape[2] not in (80, 320, 1280, 5120):
+        raise ValueError("the scores do not make a CRF of 2 to 5 bases")
+    _check(posterior.shape[0], posterior.shape[1], lengths, bases, errors)
+    cdef int states = posterior.shape[2] // 5
+    cdef _Workspace space = _Workspace(posterior.shape[1], width, cut, states)
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(lengths.shape[0]):
+            _search_crf(
+                &space.search, &posterior[i, 0, 0], lengths[i], states, &bases[i, 0], &errors[i, 0])

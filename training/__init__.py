@@ -1,0 +1,1 @@
+"""Labels, datasets, the simulator, losses, the trainer and evaluation."""

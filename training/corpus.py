@@ -1,0 +1,94 @@
+"""The datasets and simulators of one run, weighted and split by locus."""
+
+import logging
+from collections.abc import Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..engine.chemistry import Suitability
+from ..engine.errors import InputError, UsageError
+from .dataset import Dataset
+from .recipe import Recipe
+from .sampling import (
+    Augmentation,
+    Batch,
+    DatasetSource,
+    Sampler,
+    Source,
+    excerpt_samples,
+    usable_samples,
+)
+from .simulator import SignalModel, Simulator
+
+logger = logging.getLogger(__name__)
+
+SIMULATOR_WEIGHT = 10.0
+CPU = torch.device("cpu")
+
+
+class Corpus:
+    def __init__(self, paths: Sequence[Path], recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._members = [
+            (path.resolve().name, Dataset(path) if path.is_dir() else SignalModel.load(path))
+            for path in paths
+        ]
+        if unknown := recipe.weights.keys() - {name for name, _ in self._members}:
+            raise UsageError(f"there is a weight for {', '.join(sorted(unknown))}, but no such input")
+        self.suitability = reduce(Suitability.joined, (member.suitability for _, member in self._members))
+
+    def _weight(self, name: str, member: Dataset | SignalModel) -> float:
+        size = len(member.signal) / 1e6 if isinstance(member, Dataset) else SIMULATOR_WEIGHT
+        return self._recipe.weights.get(name, size)
+
+    def describe(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": name,
+                "samples": len(member.signal) if isinstance(member, Dataset) else 0,
+                "weight": round(self._weight(name, member), 3),
+            }
+            for name, member in self._members
+        ]
+
+    def _sampler(
+        self, held_out: bool, augmentation: Augmentation, device: torch.device, simulate: bool
+    ) -> Sampler | None:
+        recipe = self._recipe
+        samples = excerpt_samples(recipe.window, augmentation)
+        sources: list[tuple[Source, float]] = []
+        for name, member in self._members:
+            weight = self._weight(name, member)
+            if isinstance(member, SignalModel):
+                sources += [(Simulator(member, device), weight)] * simulate
+                continue
+            chosen = member.held_out(recipe.validation_fraction) == held_out
+            if (places := usable_samples(member, chosen, samples)).any():
+                sources.append((DatasetSource(member, places, device), weight))
+            elif not held_out:
+                logger.warning("%s has no stretch of %d samples to train on", name, samples)
+        if not any(weight for _, weight in sources):
+            return None
+        return Sampler(sources, recipe.window, recipe.network.stride, augmentation, device)
+
+    def training_sampler(self, device: torch.device) -> Sampler:
+        """On `device`, unless the datasets would crowd the network out of its memory."""
+        if device.type == "cuda":
+            datasets = [member for _, member in self._members if isinstance(member, Dataset)]
+            size = sum(data.signal.nbytes + 9 * len(data.bases) for data in datasets)
+            device = device if size < torch.cuda.mem_get_info(device)[0] / 3 else CPU
+        if sampler := self._sampler(False, self._recipe.augmentation, device, simulate=True):
+            return sampler
+        raise InputError(f"nothing to train on: no stretch is as long as a window of {self._recipe.window}")
+
+    def validation_batch(self) -> Batch:
+        """Real held-out windows where there are any, since those are what the model is for."""
+        sampler = self._sampler(True, Augmentation.none(), CPU, simulate=False)
+        if sampler is None:
+            logger.warning("no real locus is held out, so validation will flatter the model")
+            sampler = self._sampler(False, Augmentation.none(), CPU, simulate=True)
+        assert sampler is not None, "training_sampler() has checked for data"
+        return sampler.batch(self._recipe.validation_windows, seed=0)

@@ -1,0 +1,106 @@
+"""A recipe: every setting of a training run."""
+
+import tomllib
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+from ..engine.errors import UsageError, first_line
+from ..network import PRESETS, NetworkConfig
+from .sampling import Augmentation
+
+
+@dataclass(frozen=True)
+class Recipe:
+    network: NetworkConfig
+    steps: int = 0
+    minutes: float = 0.0
+    """The run ends at whichever budget comes first; 0 is no limit."""
+    batch: int = 32
+    """Windows a step, over all processes."""
+    window_frames: int = 256
+    optimiser: Literal["muon", "adam"] = "muon"
+    schedule: Literal["linear", "paper"] = "linear"
+    learning_rate: float = 8e-3
+    weight_decay: float = 0.03
+    warmup_steps: int = 50
+    decay_fraction: float = 0.7
+    """The last part of the budget, over which the linear schedule falls."""
+    precision: Literal["mixed", "fp32"] = "mixed"
+    compile: bool = False
+    seed: int = 0
+    validation_fraction: float = 0.03
+    validation_windows: int = 256
+    checkpoint_steps: int = 1000
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    weights: dict[str, float] = field(default_factory=dict)
+    """By the name of a dataset or simulator. One not listed weighs its size in millions of samples."""
+    credits: str = ""
+    """Text for the model card."""
+
+    @property
+    def window(self) -> int:
+        return self.window_frames * self.network.stride
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def changed(self, changes: dict[str, Any]) -> "Recipe":
+        """With the settings of a recipe file, whose tables may be partial."""
+        try:
+            recipe = _changed(self, changes)
+        except ValueError as error:
+            raise UsageError(str(error)) from error
+        counts = (recipe.batch, recipe.window_frames, recipe.warmup_steps, recipe.checkpoint_steps)
+        if min(*counts, recipe.validation_windows, recipe.decay_fraction, recipe.learning_rate) <= 0:
+            raise UsageError("a recipe's counts and rates must be above 0")
+        if min(recipe.steps, recipe.minutes, *recipe.weights.values()) < 0:
+            raise UsageError("budgets and weights cannot be negative")
+        if recipe.window % recipe.network.length_step:
+            multiple = recipe.network.length_step // recipe.network.stride
+            raise UsageError(f"window_frames must be a multiple of {multiple}")
+        return recipe
+
+
+def _changed(settings: Any, changes: dict[str, Any]) -> Any:
+    kinds = get_type_hints(type(settings))
+    checked = {}
+    for name, value in changes.items():
+        if name not in kinds:
+            raise ValueError(f"a recipe has no setting '{name}'; it has {', '.join(kinds)}")
+        kind, current = kinds[name], getattr(settings, name)
+        if kind in (NetworkConfig, Augmentation) and isinstance(value, dict):
+            value = _changed(current, value)
+        elif isinstance(value, list) or (kind is float and isinstance(value, int)):
+            value = tuple(value) if isinstance(value, list) else float(value)
+        if not isinstance(value, type(current)) or (get_origin(kind) is Literal and value not in get_args(kind)):
+            raise ValueError(f"the recipe's {name} cannot be {value!r}")
+        checked[name] = value
+    return replace(settings, **checked)
+
+
+def preset_recipe(preset: str) -> Recipe:
+    if preset not in PRESETS:
+        raise UsageError(f"there is no preset '{preset}'; there are {', '.join(PRESETS)}")
+    if preset == "paper":
+        return Recipe(
+            PRESETS[preset],
+            window_frames=512,
+            optimiser="adam",
+            schedule="paper",
+            augmentation=Augmentation.none(),
+        )
+    return Recipe(PRESETS[preset])
+
+
+def fine_tuning_recipe(network: NetworkConfig) -> Recipe:
+    """Gentle enough that a small dataset does not undo what the model knows."""
+    frames = 256 if network.span else 512
+    return Recipe(network, window_frames=frames, learning_rate=2e-4, warmup_steps=30, checkpoint_steps=250)
+
+
+def read_recipe_file(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read the recipe {path}: {first_line(error)}") from error
