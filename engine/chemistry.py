@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from .errors import InputError
+from .errors import InputError, UsageError
 
 # By the flow cell's product code without "FLO-". An unlisted code stands for a pore of its own.
 FLOW_CELL_PORES = {
@@ -70,6 +70,12 @@ class Suitability:
         rates = tuple(map(float, table["sample_rates"]))
         return cls(table["molecule"], table.get("pore"), table.get("speed"), rates)
 
+    @classmethod
+    def parse(cls, text: str) -> "Suitability":
+        if match := re.fullmatch(r"([a-z0-9.]+):([1-9]\d*):([1-9]\d*)", text.lower()):
+            return cls("dna", match[1], int(match[3]), (float(match[2]),))
+        raise UsageError("a chemistry is pore:sample rate:bases a second, as in r9.4.1:4000:450")
+
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}
 
@@ -105,7 +111,9 @@ def detect_chemistry(tags: Mapping[str, str], sample_rate: float | None) -> Chem
     cell = f"{tags.get('flow_cell_product_code', '')} {tags.get('flowcell_type', '')} {script}"
 
     pore = None
-    if code := re.search(r"FLO[-_]([A-Z0-9]+)", cell.upper()):
+    if "simulated_pore" in tags:
+        pore = tags["simulated_pore"]
+    elif code := re.search(r"FLO[-_]([A-Z0-9]+)", cell.upper()):
         pore = _look_up(FLOW_CELL_PORES, code[1]) or f"flo-{code[1].lower()}"
     elif named := re.search(r"_(R\d+(\.\d+)*)_", config):
         pore = "r9.4.1" if named[1] == "R9.4" else named[1].lower()

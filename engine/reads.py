@@ -52,6 +52,9 @@ class RunInfo:
         )
 
 
+UNKNOWN_RUN = RunInfo()
+
+
 def _parse_time(text: str) -> datetime:
     """Old files give seconds since 1970, and newer ones ISO 8601."""
     with suppress(ValueError, OverflowError, OSError):
@@ -91,6 +94,7 @@ class Skipped:
     """The place of the first skipped read in its file; None if the file could not be opened."""
     reads: int = 0
     """How many reads this covers, where that is known."""
+    wrong_chemistry: bool = False
 
     def __str__(self) -> str:
         subject = [str(self.path)] if self.path else []

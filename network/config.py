@@ -19,7 +19,7 @@ class NetworkConfig:
     """Frames that attend to each other; 0 is the whole window, with sinusoidal positions."""
     convolution: Literal["dynamic", "lightweight"] = "dynamic"
     convolution_heads: int = 2
-    tap_softmax: bool = True
+    tap_softmax: bool = False
     ffn_kernel: int = 5
     """Taps of the depthwise convolution inside the FFN; 0 leaves it out."""
     head: Literal["ctc", "crf"] = "crf"
@@ -69,11 +69,12 @@ PRESETS = {
         attention_heads=4,
         span=0,
         convolution_heads=4,
+        tap_softmax=True,
         ffn_kernel=0,
         head="ctc",
         dropout=0.1,
     ),
-    "fast": NetworkConfig(width=96, kernels=(5, 9, 9, 17)),
+    "fast": NetworkConfig(width=128, kernels=(5, 9, 9, 15)),
     "hac": NetworkConfig(
         width=192, kernels=(5, 9, 9, 17, 17, 17, 17, 17), attention_heads=3, convolution_heads=4
     ),

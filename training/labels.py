@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-import mappy
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,6 +20,8 @@ PIECE_OVERLAP = 3000
 SMOOTHING_BASES = 40
 MAX_GAP = 12
 """A longer insertion or deletion is more likely the reference's fault than the call's."""
+MIN_LOCAL_IDENTITY = 0.55
+INSERTION, DELETION = 1, 2
 MAX_DWELL = 1500
 MIN_STRETCH_SAMPLES = 1000
 
@@ -55,31 +56,41 @@ def label_call(aligner: Any, call: str, min_identity: float) -> Label | str:
     kept = []
     for hit in hits:
         shared = (min(hit.q_en, other.q_en) - max(hit.q_st, other.q_st) for other in kept)
-        if hit.mlen >= min_identity * hit.blen and all(bases <= 0 for bases in shared):
+        columns = sum(min(length, MAX_GAP) if gap else length for length, gap in hit.cigar)
+        if hit.mlen >= min_identity * columns and all(bases <= 0 for bases in shared):
             kept.append(hit)
     if not kept:
         return "low identity"
-    bases, loci, done = [], [], 0
+    called = encode(call) % 4
+    parts, done = [], 0
     for hit in sorted(kept, key=lambda hit: hit.q_st):
-        reference = aligner.seq(hit.ctg, hit.r_st, hit.r_en)
-        bases += [call[done : hit.q_st], reference if hit.strand > 0 else mappy.revcomp(reference)]
-        loci += [np.full(hit.q_st - done, -1), _hit_loci(hit)[:: hit.strand]]
+        parts += [_untrusted(called[done : hit.q_st]), _label_hit(aligner, hit, called[hit.q_st : hit.q_en])]
         done = hit.q_en
-    codes = encode("".join(bases) + call[done:])
-    all_loci = np.concatenate([*loci, np.full(len(call) - done, -1)])
-    return Label(codes % 4, np.where(codes == NOT_A_BASE, -1, all_loci))
+    parts.append(_untrusted(called[done:]))
+    return Label(np.concatenate([part.bases for part in parts]), np.concatenate([part.loci for part in parts]))
 
 
-def _hit_loci(hit: Any) -> NDArray[np.int64]:
-    bins = np.arange(hit.r_st, hit.r_en) // LOCUS_BASES
-    numbers = [locus_number(hit.ctg, number * LOCUS_BASES) for number in range(bins[0], bins[-1] + 1)]
-    loci = np.array(numbers)[bins - bins[0]]
+def _untrusted(bases: NDArray[np.uint8]) -> Label:
+    return Label(bases, np.full(len(bases), -1))
+
+
+def _label_hit(aligner: Any, hit: Any, called: NDArray[np.uint8]) -> Label:
+    """Where the reference is plainly not the sample's, the call stays, since it fits the signal."""
+    reference = encode(aligner.seq(hit.ctg, hit.r_st, hit.r_en))
+    called = called if hit.strand > 0 else 3 - called[::-1]
     lengths, operations = np.array(hit.cigar).T
-    on_reference = lengths * (operations != 1)
-    ends = on_reference.cumsum()
-    for gap in np.flatnonzero((operations != 0) & (lengths > MAX_GAP)):
-        loci[max(ends[gap] - on_reference[gap] - MAX_GAP, 0) : ends[gap] + MAX_GAP] = -1
-    return loci
+    in_call, in_reference = (np.repeat(operations != gap, lengths) for gap in (DELETION, INSERTION))
+    position = np.maximum(in_reference.cumsum() - 1, 0)
+    ours, theirs = called[np.maximum(in_call.cumsum() - 1, 0)], reference[position]
+    foreign = np.repeat((operations != 0) & (lengths > MAX_GAP), lengths) | (theirs == NOT_A_BASE)
+    foreign |= _smoothed(in_call & in_reference & (ours == theirs), 100) < MIN_LOCAL_IDENTITY
+    foreign = _smoothed(foreign, 2 * MAX_GAP) > 0
+    bins = (hit.r_st + position) // LOCUS_BASES
+    numbers = [locus_number(hit.ctg, number * LOCUS_BASES) for number in range(bins[0], bins[-1] + 1)]
+    present = np.where(foreign, in_call, in_reference)
+    bases = np.where(foreign, ours, theirs)[present]
+    loci = np.where(foreign, -1, np.array(numbers)[bins - bins[0]])[present]
+    return Label(bases, loci) if hit.strand > 0 else Label(3 - bases[::-1], loci[::-1])
 
 
 def _align_pieces(steps: int, align: Callable[[slice, int, int], Positions]) -> Positions:
@@ -92,9 +103,9 @@ def _align_pieces(steps: int, align: Callable[[slice, int, int], Positions]) -> 
     return positions
 
 
-def _smoothed(values: NDArray[Any]) -> NDArray[np.float64]:
-    totals = np.pad(values, (SMOOTHING_BASES // 2 + 1, SMOOTHING_BASES // 2 - 1), "edge").cumsum()
-    return (totals[SMOOTHING_BASES:] - totals[:-SMOOTHING_BASES]) / SMOOTHING_BASES
+def _smoothed(values: NDArray[Any], width: int = SMOOTHING_BASES) -> NDArray[np.float64]:
+    totals = np.pad(values, (width // 2 + 1, width // 2 - 1), "edge").cumsum()
+    return (totals[width:] - totals[:-width]) / width
 
 
 def _timing(positions: Positions, length: int, misfit: NDArray[Any], limit: float) -> Timing:
@@ -102,9 +113,7 @@ def _timing(positions: Positions, length: int, misfit: NDArray[Any], limit: floa
     starts = np.searchsorted(positions, np.arange(length))
     dwells = np.bincount(positions, minlength=length)
     per_base = np.bincount(positions, misfit, length) / np.maximum(dwells, 1)
-    # A sequence that is not in the signal gets squeezed through at one step a base.
-    squeezed = _smoothed(dwells == 1) > max(0.45, 1.6 * np.mean(dwells == 1))
-    return Timing(starts, (dwells == 0) | (_smoothed(per_base) > limit) | squeezed)
+    return Timing(starts, (dwells == 0) | (_smoothed(per_base) > limit))
 
 
 def table_resquiggler(table: PoreTable, max_residual: float = 0.14) -> Resquiggler:
@@ -131,7 +140,7 @@ def table_resquiggler(table: PoreTable, max_residual: float = 0.14) -> Resquiggl
 
 
 def model_resquiggler(
-    scores_of: Callable[[Floats], Floats], stride: int, history: int, max_loss: float = 1.6
+    scores_of: Callable[[Floats], Floats], stride: int, history: int, max_loss: float = 1.35
 ) -> Resquiggler:
     """`scores_of` gives log P(move | state) by frame. A `history` of 0 stands for plain CTC."""
 

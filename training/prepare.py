@@ -18,10 +18,19 @@ from ..engine.signal import MAD_TO_DEVIATION, measure_signal
 from .dataset import Stretch, locus_number, write_description, write_stretches
 from .labels import MIN_STRETCH_SAMPLES, Label, Resquiggler, cut_stretches, label_call
 
-DEFAULT_MIN_IDENTITY = 0.75
+DEFAULT_MIN_IDENTITY = 0.72
 
 Job = Callable[[], list[Stretch] | str]
 """Labels one read, or gives the reason for rejecting it."""
+
+
+@dataclass(frozen=True)
+class Uncalled:
+    reason: str
+
+
+NO_CALL = Uncalled("no call")
+WRONG_CHEMISTRY = Uncalled("not the model's chemistry")
 
 
 @dataclass
@@ -55,7 +64,7 @@ def _resquiggle(
 
 
 def read_jobs(
-    called: Iterable[tuple[Read, str | None]],
+    called: Iterable[tuple[Read, str | Uncalled]],
     aligner: Any,
     resquiggler: Resquiggler,
     tally: Tally,
@@ -72,8 +81,8 @@ def read_jobs(
     for number, (read, call) in enumerate(called):
         tally.reads += 1
         tally.samples += len(read.signal)
-        if not call:
-            tally.rejected["no call"] += 1
+        if isinstance(call, Uncalled):
+            tally.rejected[call.reason] += 1
         elif not tally.admit(read.run.chemistry if read.run else Chemistry()):
             tally.rejected["another or unknown chemistry"] += 1
         else:

@@ -93,9 +93,8 @@ def preset_recipe(preset: str) -> Recipe:
     return Recipe(PRESETS[preset])
 
 
-def fine_tuning_recipe(network: NetworkConfig) -> Recipe:
+def fine_tuning_recipe(network: NetworkConfig, frames: int) -> Recipe:
     """Gentle enough that a small dataset does not undo what the model knows."""
-    frames = 256 if network.span else 512
     return Recipe(network, window_frames=frames, learning_rate=2e-4, warmup_steps=30, checkpoint_steps=250)
 
 

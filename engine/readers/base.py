@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import InputError, first_line
-from ..reads import Read, Skipped
+from ..reads import Read, RunInfo, Skipped
 
 MAX_READ_SAMPLES = 500_000_000
 """Ten times the longest read on record. A greater length is taken for damage."""
@@ -27,6 +27,10 @@ class SignalFile(ABC):
     @abstractmethod
     def read_id(self, index: int) -> str | None:
         """The id, where it can be had without loading the signal."""
+
+    @abstractmethod
+    def runs(self) -> Iterator[RunInfo]:
+        """The runs of its reads, perhaps with repeats, without loading any signal."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..reads import Skipped
+from .parts import Part
 
 SUFFIXES = (".pod5", ".fast5", ".slow5", ".blow5")
-POD5_SIGNATURE = b"\x8bPOD\r\n\x1a\n"
+END_MARKERS = {".pod5": b"\x8bPOD\r\n\x1a\n", ".blow5": b"5WOLB"}
 
 PathLike = str | os.PathLike[str]
 
@@ -20,14 +21,26 @@ def ends_with(path: Path, marker: bytes) -> bool:
         return size > len(marker) and file.read() == marker
 
 
-def find_files(inputs: Iterable[PathLike]) -> list[Path | Skipped]:
+def as_paths(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(inputs)] if isinstance(inputs, str | os.PathLike) else list(map(Path, inputs))
+
+
+def find_parts(inputs: PathLike | Iterable[PathLike]) -> list[Part | Skipped]:
+    """As `find_files`, but finding nothing is an error."""
+    paths = as_paths(inputs)
+    if found := find_files(paths):
+        return found
+    raise InputError(f"no {', '.join(SUFFIXES)} files in {', '.join(map(str, paths))}")
+
+
+def find_files(inputs: Iterable[Path]) -> list[Part | Skipped]:
     """Every signal file once, in the order of `inputs` and by name within a folder.
 
     Links are followed. A folder that cannot be listed is reported in its place.
     """
     seen: set[tuple[int, int]] = set()
 
-    def walk(path: Path) -> Iterator[Path | Skipped]:
+    def walk(path: Path) -> Iterator[Part | Skipped]:
         is_signal = path.suffix.lower() in SUFFIXES
         try:
             status = path.stat()
@@ -40,13 +53,14 @@ def find_files(inputs: Iterable[PathLike]) -> list[Path | Skipped]:
                     yield from walk(path / name)
             elif is_signal:
                 seen.add((status.st_dev, status.st_ino))
-                yield path if path.is_file() else Skipped(path, "is not a regular file")
+                file = Part(path, size=status.st_size)
+                yield file if path.is_file() else Skipped(path, "is not a regular file")
         except OSError as error:
             if is_signal or isinstance(error, PermissionError):
                 yield Skipped(path, f"cannot be opened ({error.strerror})")
 
-    found: list[Path | Skipped] = []
-    for path in map(Path, inputs):
+    found: list[Part | Skipped] = []
+    for path in inputs:
         if not path.exists():
             raise InputError(f"{path} does not exist")
         if path.is_dir() or path.suffix.lower() in SUFFIXES:

@@ -1,5 +1,7 @@
 """FAST5, with one read or many, compressed with gzip or VBZ."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +61,18 @@ class Fast5File(SignalFile):
             raise InputError("it has no id")
         return group_name if stated is None else _text(stated)
 
-    def _run(self, metadata: Any, sample_rate: float | None) -> RunInfo:
+    def _metadata(self, index: int) -> tuple[Any, Any]:
+        """The group that holds a read's metadata, and its channel's attributes."""
+        metadata = self._file.get(self._groups[index][1], {})
+        return metadata, metadata["channel_id"].attrs if "channel_id" in metadata else {}
+
+    def runs(self) -> Iterator[RunInfo]:
+        for index in range(len(self)):
+            with suppress(Exception):  # One read's damage must not hide the runs of the others.
+                yield self._run(*self._metadata(index))
+
+    def _run(self, metadata: Any, channel: Any) -> RunInfo:
+        sample_rate = float(channel.get("sampling_rate", 0)) or None
         groups = [metadata[name].attrs for name in ("context_tags", "tracking_id") if name in metadata]
         run_id = _text(groups[-1].get("run_id", "")) if groups else ""
         if not run_id or (run_id, sample_rate) not in self._runs:
@@ -69,8 +82,8 @@ class Fast5File(SignalFile):
 
     def read(self, index: int) -> Read:
         raw = self._raw(index)
-        metadata = self._file.get(self._groups[index][1], {})
-        channel = dict(metadata["channel_id"].attrs) if "channel_id" in metadata else {}
+        metadata, attributes = self._metadata(index)
+        channel = dict(attributes)
         calibration = None
         if channel.keys() >= {"offset", "range", "digitisation"} and channel["digitisation"]:
             calibration = float(channel["offset"]), float(channel["range"] / channel["digitisation"])
@@ -81,7 +94,7 @@ class Fast5File(SignalFile):
         return Read(
             self.read_id(index),
             stored[()].astype(np.int16, copy=False),
-            self._run(metadata, float(channel.get("sampling_rate", 0)) or None),
+            self._run(metadata, channel),
             self.path,
             index,
             calibration,

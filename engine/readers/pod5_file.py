@@ -1,17 +1,19 @@
 """POD5."""
 
 from bisect import bisect_right
+from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+import numpy as np
 import pod5
 
 from ..errors import InputError
 from ..reads import Read, RunInfo
 from .base import SignalFile, check_length
-from .discovery import POD5_SIGNATURE, ends_with
+from .discovery import END_MARKERS, ends_with
 
 COLUMNS = (
     "read_id run_info num_samples calibration_offset calibration_scale channel_32bit well "
@@ -39,7 +41,7 @@ def _run_info(run: pod5.RunInfo) -> RunInfo:
 class Pod5File(SignalFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        if not ends_with(path, POD5_SIGNATURE):
+        if not ends_with(path, END_MARKERS[".pod5"]):
             raise InputError("it is cut short or still being written; `pod5 recover` may save its reads")
         self._reader = pod5.Reader(path)
         sizes = (batch.num_reads for batch in self._reader.read_batches())
@@ -92,6 +94,12 @@ class Pod5File(SignalFile):
             pore_type=fields["pore_type"],
             minknow_events=fields["num_minknow_events"],
         )
+
+    def runs(self) -> Iterator[RunInfo]:
+        for batch in self._reader.read_batches():
+            names = batch.columns.run_info.indices.to_numpy()
+            for row in np.unique(names, return_index=True)[1]:
+                yield _run_info(batch.get_read(int(row)).run_info)
 
     def close(self) -> None:
         self._reader.close()

@@ -8,38 +8,24 @@ import select
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ..errors import InputError
 from ..reads import Read, Skipped
+from .parts import Finished, Opened, Part, Survey
 
 STALL_SECONDS = 120.0
 """A reader that sends nothing for this long is taken to hang."""
 CRASHES_PER_FILE = 3
 PIPE_BYTES = 1 << 20
+PARTS_AHEAD = 4
+"""Parts that the reader is told of in advance, so that small files follow without a pause."""
 READER_ARGUMENT = "--serve-reads"
 """Makes a frozen bundle, which has no `python -m`, act as the reader."""
-
-
-@dataclass(frozen=True)
-class Part:
-    """Reads `start` up to `stop` of one file."""
-
-    path: Path
-    start: int = 0
-    stop: int | None = None
-
-
-@dataclass(frozen=True)
-class Opened:
-    """Comes before a part's reads."""
-
-    part: Part
-    reads_in_file: int
 
 
 class _ReaderLost(Exception):
@@ -56,7 +42,7 @@ class _Replies(io.FileIO):
 
 
 class ReaderProcess:
-    """Reads the parts that were submitted, in order, running ahead as far as its pipe holds."""
+    """Runs ahead of its consumer as far as its pipe holds. Only `wanted` reads are given."""
 
     def __init__(self, wanted: frozenset[str] | None = None) -> None:
         self._wanted = wanted
@@ -104,12 +90,32 @@ class ReaderProcess:
         except (EOFError, pickle.UnpicklingError):
             raise _ReaderLost("crashed") from None
 
-    def submit(self, part: Part) -> None:
-        self._parts.append(part)
-        self._request(part)
+    def __enter__(self) -> Self:
+        return self
 
-    def next_part(self) -> Iterator[Opened | Read | Skipped]:
-        """The oldest submitted part. Each of its reads is given, reported, or not wanted."""
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def read(self, parts: Iterable[Part | Skipped]) -> Iterator[Opened | Finished | Read | Skipped]:
+        """The parts' reads in order, with what could not be read in its place."""
+        for part in parts:
+            if isinstance(part, Skipped):
+                yield from self._catch_up(0)
+                yield part
+            else:
+                self._parts.append(part)
+                self._request(part)
+                yield from self._catch_up(PARTS_AHEAD)
+        yield from self._catch_up(0)
+
+    def _catch_up(self, ahead: int) -> Iterator[Opened | Finished | Read | Skipped]:
+        while len(self._parts) > ahead:
+            part = self._parts[0]
+            yield from self._next_part()
+            yield Finished(part)
+
+    def _next_part(self) -> Iterator[Opened | Read | Skipped]:
+        """The oldest part. Each of its reads is given, reported, or not wanted."""
         part = self._parts[0]
         index, stop = part.start, None
         for crashes in range(1, CRASHES_PER_FILE + 1):
@@ -121,7 +127,7 @@ class ReaderProcess:
                     break
                 if stop is None:
                     stop = count if part.stop is None else min(count, part.stop)
-                    yield Opened(part, count)
+                    yield Opened(part, max(stop - index, 0))
                 while index < stop:
                     item = self._receive()
                     index += 1
@@ -145,6 +151,17 @@ class ReaderProcess:
                 yield Skipped(part.path, reason, index=index, reads=1)
                 index += 1
         self._parts.popleft()
+
+    def survey(self, path: Path) -> Survey:
+        """What a file holds, from its metadata. Damage is left for its reading to report."""
+        self._send(path)
+        try:
+            self._await_start()
+            return Survey(*self._receive())
+        except _ReaderLost:
+            self.close()
+            self._start()
+            return Survey(0, [])
 
     def _await_start(self) -> None:
         try:

@@ -1,6 +1,7 @@
 """SLOW5 and BLOW5. They are read in order, since an index would be written beside the input."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,9 @@ import pyslow5
 from ..errors import InputError
 from ..reads import Read, RunInfo
 from .base import SignalFile, check_length
+from .discovery import END_MARKERS
 
 BLOW5_HEADER_SIZE_OFFSET = 64
-BLOW5_END = b"5WOLB"
 
 
 def _count_records(path: Path) -> tuple[int, bool]:
@@ -36,7 +37,7 @@ def _count_records(path: Path) -> tuple[int, bool]:
                 break
             file.seek(end)
             count += 1
-        return count, prefix == BLOW5_END
+        return count, prefix == END_MARKERS[".blow5"]
 
 
 class Slow5File(SignalFile):
@@ -48,7 +49,7 @@ class Slow5File(SignalFile):
         labels = self._file.get_aux_enum_labels("end_reason") if has_reasons else []
         self._end_reasons = dict(enumerate(labels))
         self._records = enumerate(self._file.seq_reads(aux="all"))
-        self._runs: dict[tuple[int, float], RunInfo] = {}
+        self._runs: dict[tuple[int, float | None], RunInfo] = {}
 
     def __len__(self) -> int:
         return self._count
@@ -59,21 +60,27 @@ class Slow5File(SignalFile):
     def read_id(self, index: int) -> None:
         return None
 
+    def _run(self, group: int, rate: float | None) -> RunInfo:
+        if (group, rate) not in self._runs:
+            tags = self._file.get_all_headers(group)
+            stated = {key: value for key, value in tags.items() if value not in (None, ".")}
+            self._runs[group, rate] = RunInfo.from_tags(stated, rate)
+        return self._runs[group, rate]
+
+    def runs(self) -> Iterator[RunInfo]:
+        """Without their sample rates, which only the records state."""
+        return (self._run(group, None) for group in range(self._file.get_num_read_groups()))
+
     def read(self, index: int) -> Read:
         record = next((record for number, record in self._records if number == index), None)
         if record is None:
             raise InputError("this record or an earlier one is damaged")
         check_length(record["len_raw_signal"])
-        group, rate = record["read_group"], record["sampling_rate"]
-        if (group, rate) not in self._runs:
-            tags = self._file.get_all_headers(group)
-            stated = {key: value for key, value in tags.items() if value not in (None, ".")}
-            self._runs[group, rate] = RunInfo.from_tags(stated, rate)
         digitisation = record["digitisation"]
         return Read(
             record["read_id"],
             np.asarray(record["signal"], np.int16),
-            self._runs[group, rate],
+            self._run(record["read_group"], record["sampling_rate"]),
             self.path,
             index,
             (record["offset"], record["range"] / digitisation) if digitisation else None,

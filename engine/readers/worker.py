@@ -3,19 +3,19 @@ only this process.
 
 It receives requests of (path, start, stop). For each it sends the number of reads in the file,
 then an item for each read in the range, then a last word: the file's damage, or None. If the
-file cannot be opened, it sends just a `Skipped`.
+file cannot be opened, it sends just a `Skipped`. A bare path asks for a survey of that file.
 """
 
 import os
 import pickle
 import signal
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 from ..errors import InputError, first_line
-from ..reads import Skipped
+from ..reads import RunInfo, Skipped
 from .base import SignalFile
 
 
@@ -38,9 +38,18 @@ def open_file(path: Path) -> SignalFile:
             return Slow5File(path)
 
 
-def send(stream: BinaryIO | Any, message: object) -> None:
+def send(stream: IO[Any], message: object) -> None:
     pickle.dump(message, stream, protocol=5)
     stream.flush()
+
+
+def _survey(path: Path) -> tuple[int, list[RunInfo]]:
+    count, runs = 0, {}
+    with suppress(Exception), closing(open_file(path)) as file:
+        count = len(file)
+        for run in file.runs():
+            runs[run] = None
+    return count, list(runs)
 
 
 def serve() -> None:
@@ -52,7 +61,11 @@ def serve() -> None:
     wanted = pickle.load(requests)
     send(replies, "ready")
     while requests.peek(1):
-        path, start, stop = pickle.load(requests)
+        request = pickle.load(requests)
+        if isinstance(request, Path):
+            send(replies, _survey(request))
+            continue
+        path, start, stop = request
         try:
             file = open_file(path)
         except Exception as error:  # Native libraries raise every kind on damaged data.

@@ -1,0 +1,90 @@
+"""catcaller prepare"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from ..engine import Basecaller, InputError, Read, Settings, Skipped, UsageError, open_reads
+from ..engine.chemistry import Suitability
+from ..engine.finish.align import load_aligner
+from ..engine.model import Model, find_models
+from ..engine.readers import log_skipped
+from . import options
+from .console import SKIPPED_INPUT, logger, progress_bar
+
+
+def prepare(
+    inputs: Annotated[list[Path], Argument(help="Signal files and folders, or one folder of Bonito's arrays.")],
+    output: Annotated[Path, Option("-o", "--output", help="The dataset folder to make.")],
+    reference: Annotated[Path | None, Option(help="The true sequence, as FASTA.")] = None,
+    calls: Annotated[Path | None, Option(help="Untrimmed calls of these reads, as FASTA, FASTQ or BAM. Without them, the model calls.")] = None,
+    model: Annotated[str, Option("-m", "--model", help="The model that calls, and re-squiggles if there is no pore table.")] = "fast",
+    pore_table: Annotated[Path | None, Option(help="Re-squiggle against these k-mer levels.")] = None,
+    min_identity: Annotated[float, Option(min=0, max=1, help="Of an alignment, for it to be used.")] = 0.72,
+    compact: Annotated[bool, Option("--compact", help="Store 8-bit signal, at under half the size.")] = False,
+    force_model: Annotated[bool, Option("--force-model", help="Use the model even if it is not for these reads.")] = False,
+    chemistry: Annotated[str | None, Option(metavar="PORE:HZ:SPEED", help="What Bonito's arrays are of, as in r9.4.1:4000:450.")] = None,
+    threads: options.Threads = 0,
+) -> None:
+    """Label raw reads against a reference, as a dataset to train on."""
+    from ..training import prepare as labelling
+    from ..training.call_sources import calls_from_file, calls_from_model, only_for
+    from ..training.labels import table_resquiggler
+    from ..training.model_scores import resquiggler_for
+    from ..training.pores import load_pore_table
+
+    tally, skipped = labelling.Tally(), []
+
+    def on_skip(item: Skipped) -> None:
+        log_skipped(item)
+        skipped.append(item)
+        tally.rejected["unreadable"] += max(item.reads, 1)
+
+    with ExitStack() as stack:
+        show = stack.enter_context(progress_bar())
+        table = table_resquiggler(load_pore_table(pore_table)) if pore_table else None
+        if labelling.is_bonito_folder(inputs[0]):
+            if chemistry is None or len(inputs) > 1:
+                raise UsageError("give one folder of Bonito's arrays, and its --chemistry, which they do not record")
+            tally.suitability = Suitability.parse(chemistry)
+            resquiggler = table or resquiggler_for(_model_for(model, tally.suitability.pore))
+            jobs = labelling.bonito_jobs(inputs[0], resquiggler, tally)
+        else:
+            if reference is None:
+                raise UsageError("raw reads need a --reference")
+            aligner = load_aligner(reference)
+            reads: Iterator[Read] = open_reads(inputs, on_skip=on_skip)
+            if (first := next(reads, None)) is None:
+                raise InputError("no read could be read")
+            reads = chain([first], reads)
+            if table and calls:
+                resquiggler, called = table, calls_from_file(reads, calls)
+            else:
+                chosen = _model_for(model, first.run and first.run.chemistry.pore)
+                resquiggler = table or resquiggler_for(chosen)
+                if calls:
+                    called = calls_from_file(reads, calls)
+                    called = called if force_model else only_for(chosen.suitability, called)
+                else:
+                    caller = Basecaller(chosen.path, threads=threads, force_model=force_model, trim=False, split=False)
+                    called = calls_from_model(reads, stack.enter_context(caller))
+            jobs = labelling.read_jobs(called, aligner, resquiggler, tally, min_identity)
+        cores = Settings(threads=threads).cores
+        shown = (show(None, f"{tally.reads:,} reads") or job for job in jobs)
+        labelling.write_dataset(output, shown, tally, cores, compact)
+    for reason, count in tally.rejected.most_common():
+        logger.info(f"rejected {count:,} reads: {reason}")
+    logger.info(
+        f"labelled {tally.kept_reads:,} of {tally.reads:,} reads and "
+        f"{tally.kept_samples:,} of {tally.samples:,} samples, as {tally.suitability}"
+    )
+    raise Exit(SKIPPED_INPUT if skipped else 0)
+
+
+def _model_for(name: str, pore: str | None) -> Model:
+    models = find_models(name)
+    return next((model for model in models if model.suitability.pore == pore), models[0])

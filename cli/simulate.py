@@ -1,0 +1,49 @@
+"""catcaller simulate"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..engine import OutputError, UsageError
+from ..engine.chemistry import Suitability
+from ..engine.model import SIGNAL_MODEL, find_models
+from .console import logger
+
+
+def simulate(
+    output: Annotated[Path, Option("-o", "--output", help="A folder for simulated reads, or a .npz file for the signal model itself.")],
+    sources: Annotated[list[Path] | None, Argument(help="Datasets to fit a signal model to, or one signal model. With none, the shipped R9.4.1 one.")] = None,
+    pore_table: Annotated[Path | None, Option(help="Take the levels from this table; datasets then refine it.")] = None,
+    chemistry: Annotated[str | None, Option(metavar="PORE:HZ:SPEED", help="What a table alone is for, as in r10.4.1:5000:400.")] = None,
+    reference: Annotated[Path | None, Option(help="Draw reads from this FASTA file instead of at random.")] = None,
+    reads: Annotated[int, Option("-n", "--reads")] = 100,
+    length: Annotated[int, Option(help="The mean read length in bases.")] = 3000,
+    seed: int = 0,
+) -> None:
+    """Fit a model of a pore's signal, or write simulated reads with their true sequences."""
+    from ..training.dataset import Dataset
+    from ..training.pores import load_pore_table
+    from ..training.simulated_reads import write_simulated_reads
+    from ..training.simulator import SignalModel
+    from ..training.simulator_fit import fit_signal_model
+
+    if output.suffix == ".npz" and output.exists():
+        raise OutputError(f"{output} already exists: choose another name, or remove it")
+    table = load_pore_table(pore_table) if pore_table else None
+    if sources and len(sources) == 1 and sources[0].is_file() and not table:
+        model = SignalModel.load(sources[0])
+    elif sources:
+        model = fit_signal_model([Dataset(path) for path in sources], table)
+    elif table:
+        if chemistry is None:
+            raise UsageError("a pore table alone needs its --chemistry")
+        model = SignalModel.from_table(table, Suitability.parse(chemistry))
+    else:
+        model = SignalModel.load(find_models("fast")[0].path / SIGNAL_MODEL)
+    if output.suffix == ".npz":
+        model.save(output)
+        logger.info(f"wrote a signal model of {model.suitability} to {output}")
+    else:
+        write_simulated_reads(model, output, reads, length, reference, seed)
+        logger.info(f"wrote {reads:,} simulated reads of {model.suitability} to {output}")

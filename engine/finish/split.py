@@ -1,0 +1,65 @@
+"""Splits a read in which two molecules followed each other too closely to be told apart."""
+
+import hashlib
+from dataclasses import replace
+from uuid import UUID
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..calls import Call
+from ..signal import OPEN_PORE_LEVEL
+from .adapters import RAPID_REACH, front_adapter_end
+
+MIN_CHILD_BASES = 50
+SPIKE_GAP = 200
+"""Open-pore samples closer than this belong to one spike."""
+MIN_SPIKE_SAMPLES = 2
+CLEAR_SAMPLES = 20
+CLEAR_LEVEL = 6.0
+"""An opening this long and this high is a strand's end, even if no adapter can be made out."""
+
+
+def child_id(parent_id: str, number: int) -> str:
+    return str(UUID(bytes=hashlib.sha256(f"{parent_id}{number}".encode()).digest()[:16], version=4))
+
+
+def split_call(call: Call, signal: NDArray[np.int16]) -> list[Call]:
+    """`signal` is the whole read's. The bases called in an opening belong to neither child."""
+    called = signal[call.signal_start : call.signal_end]
+    threshold = int(call.shift + OPEN_PORE_LEVEL * call.scale)
+    if len(call.sequence) < 2 * MIN_CHILD_BASES or called.max() <= threshold:
+        return [call]
+    high = np.flatnonzero(called > threshold)
+    base_starts = np.flatnonzero(call.moves.view(np.bool_)) * call.stride
+    spans, first = [], 0
+    for spike in np.split(high, np.flatnonzero(np.diff(high) > SPIKE_GAP) + 1):
+        if len(spike) < MIN_SPIKE_SAMPLES:
+            continue
+        before, after = np.searchsorted(base_starts, (spike[0], spike[-1] + 1)).tolist()
+        if min(before - first, len(call.sequence) - after) < MIN_CHILD_BASES:
+            continue
+        clear = np.count_nonzero(called[spike] > call.shift + CLEAR_LEVEL * call.scale) >= CLEAR_SAMPLES
+        if clear or front_adapter_end(call.sequence[after : after + RAPID_REACH]):
+            spans.append((first, before, int(spike[0]) // call.stride))
+            first = after
+    if not spans:
+        return [call]
+    spans.append((first, len(call.sequence), len(call.moves)))
+    children = []
+    for number, (start, end, end_frame) in enumerate(spans):
+        # Cut by frames, so that the cost is the child's length and not the parent's.
+        first_frame = int(base_starts[start]) // call.stride if start else 0
+        end_frame = max(end_frame, int(base_starts[end - 1]) // call.stride + 1)
+        child = replace(
+            call,
+            read_id=child_id(call.read_id, number),
+            parent_id=call.read_id,
+            sequence=call.sequence[start:end],
+            qualities=call.qualities[start:end],
+            moves=call.moves[first_frame:end_frame],
+            split_offset=call.signal_start + first_frame * call.stride,
+            signal_start=0,
+        )
+        children.append(child)
+    return children

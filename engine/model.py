@@ -1,0 +1,110 @@
+"""Model folders: their description, and the ones that are shipped."""
+
+import hashlib
+import re
+import tomllib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from .chemistry import Suitability
+from .decode import Calibration
+from .errors import ModelError, first_line
+from .signal import SCALING
+
+FORMAT_VERSION = 1
+DESCRIPTION, GRAPH, WEIGHTS, CARD = "model.toml", "model.onnx", "weights.safetensors", "README.md"
+SIGNAL_MODEL = "signal_model.npz"
+INPUT, OUTPUT = "signal", "scores"
+SHIPPED = Path(__file__).resolve().parent.parent / "models"
+DEFAULT_PORE = "r9.4.1"
+NAME_PATTERN = r"[a-z0-9_.]+@v\d+\.\d+\.\d+"
+"""The shape that downstream tools recognise in a read group."""
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Path
+    name: str
+    tier: str
+    suitability: Suitability
+    precision: str
+    head: str
+    stride: int
+    window: int
+    overlap: int
+    length_step: int
+    """The graph takes windows of any multiple of this, up to `window`. All are in samples."""
+    scores_per_frame: int
+    calibration: Calibration
+    network: dict[str, Any]
+    training: dict[str, Any]
+
+    @classmethod
+    def load(cls, path: Path) -> "Model":
+        try:
+            table = tomllib.loads((path / DESCRIPTION).read_text("utf-8-sig"))
+            if table["format_version"] > FORMAT_VERSION:
+                raise ModelError(f"{path} was made by a newer CATCaller: upgrade to use it")
+            model = cls(
+                path,
+                table["name"],
+                table["tier"],
+                Suitability.from_dict(table["chemistry"]),
+                table["precision"],
+                table["head"],
+                *(int(table[key]) for key in ("stride", "window", "overlap", "length_step")),
+                int(table["scores_per_frame"]),
+                Calibration(float(table["calibration"]["scale"]), float(table["calibration"]["bias"])),
+                table["network"],
+                table["training"],
+            )
+            rules = {
+                f"scaling is {SCALING}": table["scaling"] == SCALING,
+                "the name looks like my_model@v1.0.0": re.fullmatch(NAME_PATTERN, model.name),
+                "overlap is at most half the window": 0 <= 2 * model.overlap <= model.window > 0,
+                "window is a multiple of length_step, and the others of stride": not (
+                    model.window % model.length_step
+                    or model.overlap % model.stride
+                    or model.length_step % model.stride
+                ),
+                f"{GRAPH} is there": (path / GRAPH).is_file(),
+            }
+        except KeyError as error:
+            raise ModelError(f"{path / DESCRIPTION} lacks the setting {error}") from error
+        except (OSError, ValueError, TypeError, ZeroDivisionError) as error:
+            raise ModelError(f"{path} is not a model folder: {first_line(error)}") from error
+        for rule, holds in rules.items():
+            if not holds:
+                raise ModelError(f"the model in {path} breaks a rule: {rule}")
+        return model
+
+    @property
+    def frames(self) -> int:
+        return self.window // self.stride
+
+    @cached_property
+    def graph(self) -> bytes:
+        return (self.path / GRAPH).read_bytes()
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of all that decides a call: the description, then the graph."""
+        return hashlib.sha256((self.path / DESCRIPTION).read_bytes() + self.graph).hexdigest()
+
+
+def shipped_models() -> list[Model]:
+    models = (Model.load(path.parent) for path in SHIPPED.glob(f"*/{DESCRIPTION}"))
+    return sorted(models, key=lambda model: (model.suitability.pore != DEFAULT_PORE, model.name))
+
+
+def find_models(name: str | Path) -> list[Model]:
+    """The models of a tier, the default one first; or one model by its name or folder."""
+    shipped = shipped_models()
+    if named := [model for model in shipped if name in (model.tier, model.name)]:
+        return named
+    if Path(name).is_dir():
+        return [Model.load(Path(name).resolve())]
+    tiers = ", ".join(sorted({model.tier for model in shipped}))
+    raise ModelError(f"'{name}' is neither a model folder nor a shipped model ({tiers})")

@@ -1,0 +1,94 @@
+"""Reads a sequencing summary of any length into histograms."""
+
+import gzip
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError, first_line
+
+ROWS_AT_ONCE = 10_000
+REQUIRED = ("sequence_length_template", "mean_qscore_template")
+OPTIONAL = ("start_time", "channel", "passes_filtering", "alias", "barcode_arrangement", "alignment_identity")
+
+
+@dataclass
+class Statistics:
+    """Each counter is keyed by a rounded value, so none grows with the number of reads."""
+
+    lengths: Counter[int] = field(default_factory=Counter)
+    passed_qscores: Counter[int] = field(default_factory=Counter)
+    failed_qscores: Counter[int] = field(default_factory=Counter)
+    """Both in tenths."""
+    identities: Counter[int] = field(default_factory=Counter)
+    """In tenths of a percent."""
+    bases_by_minute: Counter[int] = field(default_factory=Counter)
+    bases_by_channel: Counter[int] = field(default_factory=Counter)
+    reads_by_barcode: Counter[str] = field(default_factory=Counter)
+    bases_by_barcode: Counter[str] = field(default_factory=Counter)
+
+
+def _add(counter: Counter[Any], keys: NDArray[Any], weights: NDArray[np.float64] | None = None) -> None:
+    distinct, places = np.unique(keys.astype(np.int64) if keys.dtype.kind == "f" else keys, return_inverse=True)
+    counter.update(dict(zip(distinct.tolist(), np.bincount(places, weights).astype(int).tolist(), strict=True)))
+
+
+def _numbers(texts: Sequence[str]) -> NDArray[np.float64]:
+    return np.nan_to_num(np.fromiter(map(float, texts), float), nan=-1).clip(-1, 1e12)
+
+
+def _column_blocks(path: Path) -> Iterator[dict[str, Sequence[str]]]:
+    opener = gzip.open if path.suffix == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+        rows = (line.rstrip("\n").split("\t") for line in file if not line.isspace())
+        header = next(rows, [])
+        if missing := [name for name in REQUIRED if name not in header]:
+            raise InputError(f"{path} is not a tab-separated sequencing summary: it has no column {missing[0]}")
+        names = [name for name in (*REQUIRED, *OPTIONAL) if name in header]
+        picked = map(itemgetter(*map(header.index, names)), rows)
+        while block := list(islice(picked, ROWS_AT_ONCE)):
+            yield dict(zip(names, zip(*block, strict=True), strict=True))
+
+
+def read_summary(path: Path) -> Statistics:
+    found = Statistics()
+    try:
+        for columns in _column_blocks(path):
+            lengths, qscores = (_numbers(columns[name]).clip(0) for name in REQUIRED)
+            verdicts = columns.get("passes_filtering", ["TRUE"] * len(lengths))
+            passed = np.isin(verdicts, ("TRUE", "True", "true", "1"))
+            _add(found.lengths, lengths)
+            _add(found.passed_qscores, np.rint(10 * qscores[passed]))
+            _add(found.failed_qscores, np.rint(10 * qscores[~passed]))
+            if "start_time" in columns:
+                _add(found.bases_by_minute, _numbers(columns["start_time"]).clip(0) // 60, lengths)
+            if "channel" in columns:
+                _add(found.bases_by_channel, _numbers(columns["channel"]), lengths)
+            if barcodes := columns.get("alias") or columns.get("barcode_arrangement"):
+                _add(found.reads_by_barcode, names := np.array(barcodes))
+                _add(found.bases_by_barcode, names, lengths)
+            if "alignment_identity" in columns:
+                identities = _numbers(columns["alignment_identity"])
+                _add(found.identities, np.rint(1000 * identities[identities > 0]))
+    except IndexError as error:
+        raise InputError(f"the summary {path} has a row that is cut short") from error
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"cannot read the summary {path}: {first_line(error)}") from error
+    return found
+
+
+def sorted_arrays(counter: Counter[int]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    values, counts = np.array(sorted(counter.items()), np.int64).reshape(-1, 2).T
+    return values, counts
+
+
+def weighted_median(values: NDArray[np.int64], weights: NDArray[np.int64]) -> int:
+    """The greatest value that, with those above it, holds half the weight: an N50, by bases."""
+    return int(values[::-1][np.searchsorted(weights[::-1].cumsum(), weights.sum() / 2)]) if len(values) else 0

@@ -1,0 +1,69 @@
+"""A run whose records go to one open file, such as standard output."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import BinaryIO
+
+from ..basecaller import Basecaller
+from ..errors import Cancelled
+from ..pipeline import Called
+from ..readers import Part, ReaderProcess
+from ..reads import RunInfo, Skipped
+from ..tally import Tally, total_size
+from ..writers.header import read_group
+from ..writers.sinks import record_sink
+from .job import Counts, Duplicate, Hooks, Job, SeenIds, job_outcomes, output_errors
+
+
+def _read_groups(caller: Basecaller, runs: Iterable[RunInfo]) -> Iterator[str]:
+    for run in runs:
+        for model in caller.models:
+            # A SLOW5 header need not state the rate, so allow for any.
+            rate = run.chemistry.sample_rate or model.suitability.sample_rates[0]
+            if caller.model_for(replace(run.chemistry, sample_rate=rate)) is model:
+                for barcode in (None, *caller.finisher.barcodes(run)):
+                    yield read_group(run, model.name, model.stride, barcode)
+
+
+def _survey_runs(reader: ReaderProcess, parts: list[Part | Skipped], hooks: Hooks) -> Iterator[RunInfo]:
+    for part in parts:
+        if hooks.cancel and hooks.cancel.is_set():
+            raise Cancelled("stopped on request")
+        if isinstance(part, Part):
+            yield from reader.survey(part.path).runs
+
+
+def call_to_stream(
+    caller: Basecaller,
+    reader: ReaderProcess,
+    parts: list[Part | Skipped],
+    file: BinaryIO,
+    job: Job,
+    hooks: Hooks,
+    compress: bool,
+) -> tuple[Counts, list[Skipped]]:
+    """Records under the least qscore are left out."""
+    header = ""
+    if job.records.is_sam:
+        # The header comes first and must name every run, so all files are looked into up front.
+        runs = dict.fromkeys(_survey_runs(reader, parts, hooks))
+        header = job.header(caller).text(_read_groups(caller, runs))
+    counts, tally = Counts(), Tally(hooks.on_progress, total_size(parts))
+    with (
+        output_errors("the output"),
+        closing(SeenIds()) as seen,
+        record_sink(file, job.records, header, caller.writer_threads, compress) as write,
+        job_outcomes(caller, reader, parts, job, seen, hooks.cancel) as outcomes,
+    ):
+        for outcome in outcomes:
+            tally.add(outcome)
+            if isinstance(outcome, Called):
+                counts.add_called(outcome.calls, outcome.samples, job)
+                for call in outcome.calls:
+                    if call.mean_qscore >= job.min_qscore:
+                        write(job.records.text(call))
+            elif isinstance(outcome, Duplicate):
+                counts.add_duplicate()
+    tally.report()
+    return counts.with_skips(tally.skips), list(tally.skips)

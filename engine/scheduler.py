@@ -1,0 +1,155 @@
+"""Feeds one queue of batches to the slots of all devices, and decodes what they give."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future, wait
+from contextlib import ExitStack
+from dataclasses import dataclass
+from queue import SimpleQueue
+from threading import Lock, Thread
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .backends.slot import OpenSlot, Slot
+from .decode import Posterior, beam_search
+from .errors import Cancelled, DeviceMemoryError
+from .model import Model
+from .windows import Windows
+
+logger = logging.getLogger(__name__)
+
+DECODE_WINDOWS = 64
+"""A GPU's batch is decoded in pieces of this many windows, on as many threads as are free."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    """[windows, frames]: the base that starts in each frame (1-4, or 0), and its quality."""
+
+    bases: NDArray[np.uint8]
+    qualities: NDArray[np.uint8]
+
+
+_Job = tuple[Windows, Future[Decoded]]
+
+
+class _ShrinkingSlot:
+    """Reopens its slot at half the size whenever memory runs out."""
+
+    def __init__(self, open_slot: OpenSlot, size: int) -> None:
+        self._open_slot, self.size = open_slot, size
+        self.stack = ExitStack()
+        try:
+            self.slot: Slot = self.stack.enter_context(open_slot(size))
+        except DeviceMemoryError as error:
+            self.shrink(error)
+
+    def shrink(self, error: DeviceMemoryError) -> None:
+        self.stack.close()
+        while self.size > 1:
+            # Its frames would keep the failed attempt's device memory alive.
+            error.__traceback__ = error.__cause__ = error.__context__ = None
+            self.size //= 2
+            logger.info("out of device memory: trying batches of %d windows", self.size)
+            try:
+                self.slot = self.stack.enter_context(self._open_slot(self.size))
+                return
+            except DeviceMemoryError as again:
+                error = again
+        raise error
+
+
+class Scheduler:
+    """Each slot has a thread, which takes the next batch as soon as it is free."""
+
+    def __init__(
+        self, model: Model, slots: Sequence[OpenSlot], batch_size: int, beam: int, pool: Executor
+    ) -> None:
+        self.model, self.batch_size = model, batch_size
+        self.depth = 2 * len(slots)
+        """How many batches a caller should keep in flight, for no slot ever to wait."""
+        self._beam, self._pool = beam, pool
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._lock = Lock()
+        self._closed = False
+        self._threads: list[Thread] = []
+        try:
+            # One at a time: a CUDA graph must not be captured while another thread allocates.
+            for number, open_slot in enumerate(slots):
+                opened: Future[None] = Future()
+                name = f"catcaller-slot-{number}"
+                self._threads.append(Thread(None, self._serve, name, (open_slot, opened), daemon=True))
+                self._threads[-1].start()
+                opened.result()
+        except BaseException:
+            self.close()
+            raise
+
+    def submit(self, windows: Windows) -> Future[Decoded]:
+        result: Future[Decoded] = Future()
+        with self._lock:
+            if self._closed:
+                raise Cancelled("the basecaller is closed")
+            self._jobs.put((windows, result))
+        return result
+
+    def close(self) -> None:
+        """Batches that have not begun fail with `Cancelled`."""
+        with self._lock:
+            self._closed = True
+            for _ in self._threads:
+                self._jobs.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def _serve(self, open_slot: OpenSlot, opened: Future[None]) -> None:
+        try:
+            slot = _ShrinkingSlot(open_slot, self.batch_size)
+        except BaseException as error:
+            opened.set_exception(error)
+            return
+        opened.set_result(None)
+        failure: BaseException | None = None
+        with slot.stack:
+            while job := self._jobs.get():
+                windows, result = job
+                if not result.set_running_or_notify_cancel():
+                    continue
+                if self._closed or failure:
+                    # After a fault the device's state is unknown, so the slot runs nothing more.
+                    result.set_exception(failure or Cancelled("the basecaller is closed"))
+                    continue
+                try:
+                    result.set_result(self._call(slot, windows))
+                except BaseException as error:
+                    result.set_exception(failure := error)
+
+    def _call(self, slot: _ShrinkingSlot, windows: Windows) -> Decoded:
+        shape = (len(windows), self.model.frames)
+        decoded = Decoded(np.zeros(shape, np.uint8), np.zeros(shape, np.uint8))
+
+        def decode(posterior: Posterior, first: int) -> None:
+            rows, frames = slice(first, first + len(posterior)), slice(posterior.shape[1])
+            bases, errors = beam_search(posterior, windows.frames[rows], self._beam)
+            decoded.bases[rows, frames] = bases
+            decoded.qualities[rows, frames] = self.model.calibration.phred(errors) + 0.5
+
+        done = 0
+        while done < len(windows):
+            try:
+                for posterior in slot.slot.run(windows[done : done + slot.size]):
+                    if len(posterior) == 1:
+                        decode(posterior, done)
+                    else:
+                        pieces = [
+                            self._pool.submit(decode, posterior[row : row + DECODE_WINDOWS], done + row)
+                            for row in range(0, len(posterior), DECODE_WINDOWS)
+                        ]
+                        wait(pieces)  # All of them, even after a failure: they read the slot's buffer.
+                        for piece in pieces:
+                            piece.result()
+                    done += len(posterior)
+            except DeviceMemoryError as error:
+                slot.shrink(error)
+        return decoded

@@ -1,0 +1,81 @@
+"""How to call reads: on what hardware, and what to do with each call."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypedDict
+
+from .decode import DEFAULT_BEAM
+from .errors import UsageError
+
+MAX_BEAM = 128
+MAX_THREADS = 1024
+MAX_BATCH = 8192
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str | Path = "fast"
+    """A tier, a shipped model's name, or a model folder."""
+    device: str = "auto"
+    """auto, cpu, cuda:all, or GPUs by number as in cuda:0,1."""
+    backend: str = "auto"
+    """auto, tensorrt, onnxruntime or torch."""
+    precision: str = "auto"
+    """fp16, fp32, or auto: FP16 on a GPU, and the graph as it is stored on the CPU."""
+    threads: int = 0
+    """CPU cores to use; 0 is all that this process may."""
+    batch_size: int = 0
+    """Windows in a batch; 0 chooses."""
+    streams: int = 4
+    """CUDA streams on each GPU."""
+    beam: int = DEFAULT_BEAM
+    force_model: bool = False
+    """Call reads even of a chemistry that the model is not for."""
+    trim: bool = True
+    split: bool = True
+    kit: str | Path | None = None
+    """A barcode kit's name, or the TOML file of a custom arrangement."""
+    barcode_sequences: str | Path | None = None
+    """A FASTA file of a custom arrangement's barcodes."""
+    barcode_both_ends: bool = False
+    sample_sheet: str | Path | None = None
+    reference: str | Path | None = None
+
+    def __post_init__(self) -> None:
+        ranges = {"beam": (1, MAX_BEAM), "threads": (0, MAX_THREADS), "batch_size": (0, MAX_BATCH), "streams": (1, 32)}
+        for name, (least, most) in ranges.items():
+            if not least <= getattr(self, name) <= most:
+                raise UsageError(f"{name.replace('_', ' ')} must be from {least} to {most}")
+        if self.precision not in ("auto", "fp16", "fp32"):
+            raise UsageError("precision is auto, fp16 or fp32; INT8 models come from `export`")
+        if (self.barcode_both_ends or self.barcode_sequences) and not self.kit:
+            raise UsageError("the barcode options need a kit (--kit-name)")
+
+    @property
+    def cores(self) -> int:
+        return self.threads or available_cores()
+
+
+class Options(TypedDict, total=False):
+    """The fields of `Settings`, for type checkers to see as keyword arguments."""
+
+    device: str
+    backend: str
+    precision: str
+    threads: int
+    batch_size: int
+    streams: int
+    beam: int
+    force_model: bool
+    trim: bool
+    split: bool
+    kit: str | Path | None
+    barcode_sequences: str | Path | None
+    barcode_both_ends: bool
+    sample_sheet: str | Path | None
+    reference: str | Path | None
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""Records, headers and summaries, in the forms that downstream tools expect."""

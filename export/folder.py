@@ -1,0 +1,116 @@
+"""Writes a model folder, and keeps it only if it scores as PyTorch does."""
+
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import tomli_w
+import torch
+from numpy.typing import NDArray
+from safetensors.torch import save
+
+from ..engine.backends.onnx_cpu import CpuNetwork
+from ..engine.backends.precision import to_fp16
+from ..engine.backends.self_check import probe_windows
+from ..engine.decode import posterior_of
+from ..engine.errors import ModelError, UsageError
+from ..engine.files import building_folder
+from ..engine.model import CARD, DESCRIPTION, FORMAT_VERSION, GRAPH, NAME_PATTERN, WEIGHTS, Model
+from ..engine.signal import SCALING
+from ..network import Network
+from ..training.validation import measure_accuracy
+from .card import model_card
+from .graph import to_onnx
+from .int8 import to_int8
+from .sources import Source
+
+WINDOW_FRAMES, OVERLAP_FRAMES = 768, 32
+TOLERANCES = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.25}
+"""On the mean total variation between a frame's posteriors."""
+FP32_SCORE_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Exported:
+    name: str
+    distance: float
+    identities: dict[str, float]
+    """On the validation windows, by precision: FP32's, and the exported one's."""
+
+
+def _description(source: Source, name: str, tier: str, precision: str) -> str:
+    config = source.network.config
+    # Attention over a whole window learns its positions, so that window's length is fixed.
+    frames = -(-WINDOW_FRAMES // config.span) * config.span if config.span else source.trained_frames
+    return tomli_w.dumps(
+        {
+            "format_version": FORMAT_VERSION,
+            "name": name,
+            "tier": tier,
+            "precision": precision,
+            "head": config.head,
+            "scaling": SCALING,
+            "stride": config.stride,
+            "window": frames * config.stride,
+            "overlap": min(OVERLAP_FRAMES, frames // 2) * config.stride,
+            "length_step": config.length_step if config.span else frames * config.stride,
+            "scores_per_frame": config.scores_per_frame,
+            "chemistry": source.suitability.to_dict(),
+            "calibration": asdict(source.calibration),
+            "network": asdict(config),
+            "training": source.training,
+        }
+    )
+
+
+def check_parity(model: Model, network: Network, signal: NDArray[np.float32] | None) -> float:
+    """At other batch sizes and lengths than the graph was traced with."""
+    exported = CpuNetwork(model.graph)
+    probe = probe_windows(model, 3).scaled()
+    distances = []
+    for windows in (probe, probe[:1, : model.length_step], *([] if signal is None else [signal[:5]])):
+        with torch.no_grad():
+            expected = network(torch.from_numpy(windows)).numpy()
+        scores = exported(np.ascontiguousarray(windows))
+        if scores.shape != expected.shape or not np.isfinite(scores).all():
+            raise ModelError("the exported graph's scores are not finite, or of the wrong shape")
+        distances.append(float(np.abs(posterior_of(scores) - posterior_of(expected)).sum(2).mean() / 2))
+        too_far = model.precision == "fp32" and np.abs(scores - expected).max() > FP32_SCORE_TOLERANCE
+        if too_far or distances[-1] > TOLERANCES[model.precision]:
+            raise ModelError(f"the exported graph's scores differ from PyTorch's (by {distances[-1]:.3g})")
+    return max(distances)
+
+
+def export_model(
+    source: Source, output: Path, precision: str = "fp32", name: str | None = None, tier: str = "custom"
+) -> Exported:
+    if precision not in TOLERANCES:
+        raise UsageError(f"the precision is one of {', '.join(TOLERANCES)}")
+    if precision == "int8" and source.signal is None:
+        raise UsageError("INT8 needs reads to set its scales: export a run, or give --dataset")
+    stem = re.sub(r"[^a-z0-9_.]", "_", output.resolve().name.lower().split("@")[0])
+    chemistry = f"{source.suitability.molecule}_{(source.suitability.pore or 'unknown').replace('-', '_')}"
+    name = name or f"{chemistry}_catcaller_{stem}@v1.0.0"
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise UsageError("a model's name looks like my_model@v1.0.0, in lower case and without hyphens")
+    network = source.network
+    with building_folder(output) as folder:
+        graphs = {"fp32": to_onnx(network, source.trained_frames * network.config.stride)}
+        if precision == "fp16":
+            graphs[precision] = to_fp16(graphs["fp32"])
+        elif precision == "int8" and source.signal is not None:
+            graphs[precision] = to_int8(graphs["fp32"], source.signal)
+        (folder / GRAPH).write_bytes(graphs[precision])
+        (folder / WEIGHTS).write_bytes(save({key: value.contiguous() for key, value in network.state_dict().items()}))
+        (folder / DESCRIPTION).write_text(_description(source, name, tier, precision), "utf-8")
+        model = Model.load(folder)
+        distance = check_parity(model, network, source.signal)
+        identities = {
+            kind: measure_accuracy(CpuNetwork(graph), source.signal, source.labels).identity
+            for kind, graph in graphs.items()
+            if source.signal is not None
+        }
+        parameters = sum(parameter.numel() for parameter in network.parameters())
+        (folder / CARD).write_text(model_card(model, parameters, identities), "utf-8")
+    return Exported(name, distance, identities)

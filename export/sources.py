@@ -1,0 +1,72 @@
+"""What can be exported: a run, a checkpoint, a model folder, or the authors' checkpoint."""
+
+import argparse
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..engine.chemistry import Suitability
+from ..engine.decode import Calibration
+from ..engine.model import find_models
+from ..network import Network, NetworkConfig
+from ..engine.backends.torch_network import build_network, load_network
+from ..training.checkpoints import LATEST, Checkpoint, load_tensors
+from .published import convert_published
+
+
+@dataclass(frozen=True)
+class Source:
+    network: Network
+    suitability: Suitability
+    calibration: Calibration
+    trained_frames: int
+    training: dict[str, Any]
+    """Facts for the description and the card."""
+    signal: NDArray[np.float32] | None = None
+    labels: list[str] = field(default_factory=list)
+    """Validation windows and their sequences, where the source has them."""
+    folder: Path | None = None
+
+
+def _from_checkpoint(state: Checkpoint) -> Source:
+    recipe = state.recipe
+    training = {
+        "window_frames": recipe["window_frames"],
+        "steps": state.step,
+        "batch": recipe["batch"],
+        "minutes": round(state.seconds / 60, 1),
+        "device": state.device,
+        "started_from": state.started_from,
+        "validation_identity": round(state.identity, 2),
+        "credits": recipe["credits"],
+        "sources": state.sources,
+    }
+    return Source(
+        build_network(NetworkConfig.from_dict(recipe["network"]), state.weights),
+        Suitability.from_dict(state.chemistry),
+        Calibration(*state.calibration),
+        recipe["window_frames"],
+        training,
+        state.validation_signal.numpy(),
+        state.validation_labels,
+    )
+
+
+def load_source(name: str | Path) -> Source:
+    path = Path(name) / LATEST if (Path(name) / LATEST).is_file() else Path(name)
+    if not path.is_file():
+        model = find_models(name)[0]
+        frames = model.training["window_frames"]
+        network = load_network(model)
+        return Source(network, model.suitability, model.calibration, frames, model.training, folder=model.path)
+    with torch.serialization.safe_globals([argparse.Namespace]):
+        stored = load_tensors(path)
+    if "model" not in stored:
+        return _from_checkpoint(Checkpoint.from_dict(stored, path))
+    training = {"window_frames": 512, "started_from": "the checkpoint published with the CATCaller paper"}
+    chemistry = Suitability("dna", "r9.4.1", 450, (4000.0,))
+    return Source(convert_published(stored["model"]), chemistry, Calibration(), 512, training)

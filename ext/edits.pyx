@@ -1,0 +1,81 @@
+"""Edit distance of many short patterns within one text, by Myers' bit vectors, a pattern a lane."""
+
+import numpy as np
+
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+
+include "vector.pxi"
+
+cdef enum:
+    LANES = 8
+
+MAX_PATTERN = 64
+IUPAC = {
+    "A": "A", "C": "C", "G": "G", "T": "T", "R": "AG", "Y": "CT", "S": "CG", "W": "AT",
+    "K": "GT", "M": "AC", "B": "CGT", "D": "AGT", "H": "ACT", "V": "ACG", "N": "ACGT",
+}
+cdef uint8_t[256] ROW_OF
+for _code in range(256):
+    ROW_OF[_code] = "ACGT".find(chr(_code).upper()) + 1 if _code < 128 else 0
+
+
+cdef vectorised _search(
+    const uint64_t* matches, const int64_t* lengths, const uint8_t* text, Py_ssize_t size,
+    int64_t* distances, int64_t* ends,
+) noexcept nogil:
+    cdef uint64_t[LANES] rises, falls, equal, top
+    cdef int64_t[LANES] score, best, end
+    cdef uint64_t vertical, horizontal, up, down
+    cdef Py_ssize_t at
+    cdef int lane
+    for lane in range(LANES):
+        rises[lane], falls[lane], end[lane] = <uint64_t>-1, 0, 0
+        score[lane] = best[lane] = lengths[lane]
+        top[lane] = lengths[lane] - 1
+    for at in range(size):
+        for lane in range(LANES):
+            equal[lane] = matches[ROW_OF[text[at]] * LANES + lane]
+        for lane in range(LANES):
+            vertical = equal[lane] | falls[lane]
+            horizontal = (((equal[lane] & rises[lane]) + rises[lane]) ^ rises[lane]) | equal[lane]
+            up = falls[lane] | ~(horizontal | rises[lane])
+            down = rises[lane] & horizontal
+            score[lane] += <int64_t>((up >> top[lane]) & 1) - <int64_t>((down >> top[lane]) & 1)
+            rises[lane] = (down << 1) | ~(vertical | (up << 1))
+            falls[lane] = (up << 1) & vertical
+            end[lane] = at + 1 if score[lane] < best[lane] else end[lane]
+            best[lane] = min(best[lane], score[lane])
+    for lane in range(LANES):
+        distances[lane], ends[lane] = best[lane], end[lane]
+
+
+cdef class Patterns:
+    cdef uint64_t[:, :, ::1] matches
+    cdef int64_t[::1] lengths
+    cdef Py_ssize_t count
+
+    def __init__(self, patterns):
+        self.count = len(patterns)
+        groups = self.count // LANES + (self.count % LANES > 0)
+        self.matches = np.zeros((groups, 5, LANES), np.uint64)
+        self.lengths = np.ones(groups * LANES, np.int64)
+        for number, pattern in enumerate(patterns):
+            if not 0 < len(pattern) <= MAX_PATTERN:
+                raise ValueError(f"a pattern has 1 to {MAX_PATTERN} bases")
+            self.lengths[number] = len(pattern)
+            for position, letter in enumerate(pattern):
+                for base in IUPAC[letter]:
+                    self.matches[number // LANES, ROW_OF[ord(base)], number % LANES] |= (
+                        <uint64_t>1 << <int>position)
+
+    def search(self, str text):
+        cdef bytes letters = text.encode("ascii", "replace")
+        cdef const uint8_t* start = letters
+        cdef Py_ssize_t group, size = len(letters)
+        found = np.empty((2, self.lengths.shape[0]), np.int64)
+        cdef int64_t[:, ::1] results = found
+        for group in range(self.matches.shape[0]):
+            _search(
+                &self.matches[group, 0, 0], &self.lengths[group * LANES], start, size,
+                &results[0, group * LANES], &results[1, group * LANES])
+        return found[0, : self.count], found[1, : self.count]

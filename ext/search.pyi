@@ -1,0 +1,24 @@
+import numpy as np
+from numpy.typing import NDArray
+
+CODES_PER_NAT: int
+
+def search_ctc(
+    probabilities: NDArray[np.float32],
+    lengths: NDArray[np.int32],
+    width: int,
+    cut: float,
+    bases: NDArray[np.uint8],
+    errors: NDArray[np.float32],
+) -> None:
+    """Write each frame's base (1-4, or 0 for none) and that base's chance of error."""
+
+def search_crf(
+    posterior: NDArray[np.float32] | NDArray[np.uint8],
+    lengths: NDArray[np.int32],
+    width: int,
+    cut: float,
+    bases: NDArray[np.uint8],
+    errors: NDArray[np.float32],
+) -> None:
+    """The same, from what `crf.move_posterior` gives, or its 8-bit codes."""

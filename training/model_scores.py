@@ -1,0 +1,32 @@
+"""A model's scores for a stretch of signal of any length, to re-squiggle against."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..engine.backends.onnx_cpu import CpuNetwork
+from ..engine.decode import posterior_of
+from ..engine.model import Model
+from .labels import Resquiggler, model_resquiggler
+
+FLOOR = 1e-4
+"""No move costs more than this probability, so that a wrong reference base cannot derail a path."""
+
+
+def resquiggler_for(model: Model) -> Resquiggler:
+    network = CpuNetwork(model.graph)
+    hop, margin = model.window - model.overlap, model.overlap // model.stride // 2
+
+    def scores_of(signal: NDArray[np.float32]) -> NDArray[np.float32]:
+        pieces = []
+        for start in range(0, max(len(signal) - model.overlap, 1), hop):
+            window = signal[start : start + model.window]
+            padded = np.pad(window, (0, -len(window) % model.length_step))
+            posterior = posterior_of(network(padded[None]))[0, : len(window) // model.stride]
+            is_last = start + model.window >= len(signal)
+            pieces.append(posterior[margin if start else 0 : None if is_last else hop // model.stride + margin])
+        moves = np.concatenate(pieces)
+        moves = moves.reshape(len(moves), 5, -1)
+        moves /= moves.sum(1, keepdims=True) + 1e-35
+        return np.log(np.maximum(moves, FLOOR, out=moves), out=moves).reshape(len(moves), -1)
+
+    return model_resquiggler(scores_of, model.stride, model.network["history"] if model.head == "crf" else 0)

@@ -1,0 +1,101 @@
+"""Writes simulated reads as POD5, with their true sequences."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from uuid import UUID
+
+import mappy
+import numpy as np
+import pod5
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+
+from ..engine.errors import InputError, UsageError
+from ..engine.files import building_folder
+from ..engine.version import __version__
+from .sequence import decode, encode
+from .simulator import SignalModel, Simulator
+
+MAX_MEAN_LENGTH = 1_000_000
+MEDIAN_PA, DEVIATION_PA, PA_A_STEP = 90.0, 13.0, 0.18
+
+
+def _run_info(model: SignalModel, seed: int) -> pod5.RunInfo:
+    chemistry, time = model.suitability, datetime.fromtimestamp(0, UTC)
+    tags = {"experiment_type": "rna" if chemistry.molecule == "rna" else "genomic_dna"}
+    if chemistry.pore:
+        tags["simulated_pore"] = chemistry.pore
+    if chemistry.speed:
+        tags["selected_speed_bases_per_second"] = str(chemistry.speed)
+    unstated = (
+        "flow_cell_product_code protocol_name sequencing_kit sequencer_position "
+        "sequencer_position_type system_name system_type"
+    )
+    return pod5.RunInfo(
+        acquisition_id=f"simulated-{seed}",
+        acquisition_start_time=time,
+        adc_max=4095,
+        adc_min=-4096,
+        context_tags=tags,
+        experiment_name="simulated",
+        flow_cell_id="simulated",
+        protocol_run_id=f"simulated-{seed}",
+        protocol_start_time=time,
+        sample_id="simulated",
+        sample_rate=round(chemistry.sample_rates[0]),
+        software=f"catcaller simulate {__version__}",
+        tracking_id={},
+        **dict.fromkeys(unstated.split(), ""),
+    )
+
+
+def _fragment(contigs: list[NDArray[np.uint8]], shares: NDArray[np.float64], length: int, random: np.random.Generator) -> NDArray[np.uint8]:
+    contig = contigs[random.choice(len(contigs), p=shares)]
+    start = random.integers(max(len(contig) - length, 0) + 1)
+    bases = contig[start : start + length]
+    return 3 - bases[::-1] if random.random() < 0.5 else bases
+
+
+def write_simulated_reads(
+    model: SignalModel, output: Path, reads: int, mean_length: int, reference: Path | None = None, seed: int = 0
+) -> None:
+    """Writes reads.pod5 and truth.fasta, of random sequence or of fragments of `reference`."""
+    if reads < 1 or not 10 <= mean_length <= MAX_MEAN_LENGTH or seed < 0:
+        raise UsageError(f"simulate at least 1 read, of 10 to {MAX_MEAN_LENGTH:,} bases, with a seed from 0")
+    records = mappy.fastx_read(str(reference)) if reference else ()
+    contigs = [bases[bases < 4] for bases in (encode(record[1]) for record in records)]
+    sizes = np.array([len(contig) for contig in contigs], float)
+    if reference and not sizes.any():
+        raise InputError(f"cannot read any sequence from {reference}")
+    simulator, run = Simulator(model, torch.device("cpu")), _run_info(model, seed)
+    random, torch_random = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
+    clock = np.zeros(512, int)
+    with (
+        building_folder(output) as folder,
+        pod5.Writer(folder / "reads.pod5") as writer,
+        (folder / "truth.fasta").open("w") as truth,
+    ):
+        for number in range(reads):
+            length = max(int(random.gamma(4, mean_length / 4)), 10)
+            if contigs:
+                bases = torch.from_numpy(_fragment(contigs, sizes / sizes.sum(), length, random)).long()[None]
+            else:
+                bases = simulator.random_bases(1, length, torch_random)
+            bounds = functional.pad(simulator.dwells(bases, torch_random).double().cumsum(1), (1, 0))
+            signal = simulator.signal(bases, bounds[:, :-1], int(bounds[0, -1]) + 1, torch_random)[0]
+            read_id, channel = UUID(bytes=random.bytes(16), version=4), random.integers(len(clock))
+            read = pod5.Read(
+                read_id=read_id,
+                pore=pod5.Pore(int(channel) + 1, 1, "not_set"),
+                calibration=pod5.Calibration(0.0, PA_A_STEP),
+                read_number=number,
+                start_sample=int(clock[channel]),
+                median_before=220.0,
+                end_reason=pod5.EndReason(pod5.EndReasonEnum.SIGNAL_POSITIVE, False),
+                run_info=run,
+                signal=np.rint((MEDIAN_PA + DEVIATION_PA * signal.numpy()) / PA_A_STEP).astype(np.int16),
+            )
+            writer.add_read(read)
+            clock[channel] += len(signal) + run.sample_rate
+            truth.write(f">{read_id} simulated\n{decode(bases[0].numpy().astype(np.uint8))}\n")
