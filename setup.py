@@ -26,7 +26,18 @@ setup(
         for package in find_packages(include=[f"{folder}*" for folder in FOLDERS])
     ],
     package_dir={f"catcaller.{folder}": folder for folder in FOLDERS},
-    package_data={"": ["py.typed", "*.pyi", "*.toml", "*.html", "*/model.*", "*/*.safetensors", "*/*.md", "*/*.npz"]},
+    package_data={
+        "": [
+            "py.typed",
+            "*.pyi",
+            "*.toml",
+            "*.cu",
+            "*/model.*",
+            "*/*.safetensors",
+            "*/*.md",
+            "*/*.npz",
+        ]
+    },
     include_package_data=False,
     ext_modules=cythonize(
         extensions,

@@ -47,42 +47,138 @@ MAX_LISTED_SKIPS = 10
 
 def basecall(
     inputs: options.Inputs,
-    model: Annotated[str, Option("-m", "--model", help="A tier, a shipped model's name, or a model folder.")] = "fast",
-    read_ids: Annotated[Path | None, Option("-l", "--read-ids", help="Call only the reads listed in this file.")] = None,
-    max_reads: Annotated[int, Option("-n", "--max-reads", help="Stop after this many reads; 0 is no limit.")] = 0,
+    model: Annotated[
+        str, Option("-m", "--model", help="A tier, a shipped model's name, or a model folder.")
+    ] = "fast",
+    read_ids: Annotated[
+        Path | None, Option("-l", "--read-ids", help="Call only the reads listed in this file.")
+    ] = None,
+    max_reads: Annotated[
+        int, Option("-n", "--max-reads", help="Stop after this many reads; 0 is no limit.")
+    ] = 0,
     beam: Annotated[int, Option(help="The beam search's width.")] = DEFAULT_BEAM,
-    force_model: Annotated[bool, Option("--force-model", help="Call reads even if the model is not for their chemistry.")] = False,
-    output: Annotated[Path | None, Option("-o", "--output-dir", help="A run folder to write, or to resume. Without it, records go to standard output.", rich_help_panel=OUTPUT)] = None,
-    emit_fastq: Annotated[bool, Option("--emit-fastq", help="Write FASTQ instead of BAM.", rich_help_panel=OUTPUT)] = False,
-    emit_fasta: Annotated[bool, Option("--emit-fasta", help="Write FASTA instead of BAM.", rich_help_panel=OUTPUT)] = False,
-    emit_sam: Annotated[bool, Option("--emit-sam", help="Write SAM instead of BAM.", rich_help_panel=OUTPUT)] = False,
-    emit_moves: Annotated[bool, Option("--emit-moves", help="Add the move table (mv).", rich_help_panel=OUTPUT)] = False,
-    fastq_header: Annotated[str, Option(help="tags (for minimap2 -y) or minknow (key=value).", rich_help_panel=OUTPUT)] = "tags",
-    min_qscore: Annotated[float, Option(help="Reads below it are dropped, or go to a run's fail folder.", rich_help_panel=OUTPUT)] = 0,
-    reference: Annotated[Path | None, Option(help="Align to this FASTA file or minimap2 index.", rich_help_panel=OUTPUT)] = None,
-    progress_json: Annotated[bool, Option("--progress-json", help="Write logs and progress to standard error as JSON lines.", rich_help_panel=OUTPUT)] = False,
+    force_model: Annotated[
+        bool,
+        Option("--force-model", help="Call reads even if the model is not for their chemistry."),
+    ] = False,
+    output: Annotated[
+        Path | None,
+        Option(
+            "-o",
+            "--output-dir",
+            help="A run folder to write, or to resume. Without it, records go to standard output.",
+            rich_help_panel=OUTPUT,
+        ),
+    ] = None,
+    emit_fastq: Annotated[
+        bool, Option("--emit-fastq", help="Write FASTQ instead of BAM.", rich_help_panel=OUTPUT)
+    ] = False,
+    emit_fasta: Annotated[
+        bool, Option("--emit-fasta", help="Write FASTA instead of BAM.", rich_help_panel=OUTPUT)
+    ] = False,
+    emit_sam: Annotated[
+        bool, Option("--emit-sam", help="Write SAM instead of BAM.", rich_help_panel=OUTPUT)
+    ] = False,
+    emit_moves: Annotated[
+        bool, Option("--emit-moves", help="Add the move table (mv).", rich_help_panel=OUTPUT)
+    ] = False,
+    fastq_header: Annotated[
+        str, Option(help="tags (for minimap2 -y) or minknow (key=value).", rich_help_panel=OUTPUT)
+    ] = "tags",
+    min_qscore: Annotated[
+        float,
+        Option(
+            help="Reads below it are dropped, or go to a run's fail folder.", rich_help_panel=OUTPUT
+        ),
+    ] = 0,
+    reference: Annotated[
+        Path | None,
+        Option(help="Align to this FASTA file or minimap2 index.", rich_help_panel=OUTPUT),
+    ] = None,
+    progress_json: Annotated[
+        bool,
+        Option(
+            "--progress-json",
+            help="Write logs and progress to standard error as JSON lines.",
+            rich_help_panel=OUTPUT,
+        ),
+    ] = False,
     kit: options.Kit = None,
     barcode_sequences: options.BarcodeSequences = None,
     both_ends: options.BothEnds = False,
     sample_sheet: options.SampleSheet = None,
     no_trim: options.NoTrim = False,
-    no_split: Annotated[bool, Option("--disable-read-splitting", help="Leave two molecules in one read as they are.", rich_help_panel=options.BARCODES)] = False,
-    device: Annotated[str, Option("-x", "--device", help="auto, cpu, cuda:all, or GPUs as in cuda:0,1.", rich_help_panel=HARDWARE)] = "auto",
+    no_split: Annotated[
+        bool,
+        Option(
+            "--disable-read-splitting",
+            help="Leave two molecules in one read as they are.",
+            rich_help_panel=options.BARCODES,
+        ),
+    ] = False,
+    device: Annotated[
+        str,
+        Option(
+            "-x",
+            "--device",
+            help="auto, cpu, cuda:all, or GPUs as in cuda:0,1.",
+            rich_help_panel=HARDWARE,
+        ),
+    ] = "auto",
     threads: options.Threads = 0,
-    backend: Annotated[str, Option(help="auto, tensorrt, torch or onnxruntime.", rich_help_panel=HARDWARE)] = "auto",
-    precision: Annotated[str, Option(help="auto, fp16 or fp32.", rich_help_panel=HARDWARE)] = "auto",
-    batch_size: Annotated[int, Option("-b", "--batchsize", help="Windows in a batch; 0 chooses.", rich_help_panel=HARDWARE)] = 0,
-    streams: Annotated[int, Option(help="CUDA streams on each GPU.", rich_help_panel=HARDWARE)] = Settings.streams,
-    watch: Annotated[bool, Option("--watch", help="Call files as they are completed, until MinKNOW's final summary.", rich_help_panel=RUNS)] = False,
-    idle_timeout: Annotated[float, Option(min=0, help="Stop watching after this many seconds without change; 0 is never.", rich_help_panel=RUNS)] = 0,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Do the I-th of N equal parts of the run, counting from 1.", rich_help_panel=RUNS)] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the run over this Dask cluster.", rich_help_panel=RUNS)] = None,
+    backend: Annotated[
+        str, Option(help="auto, tensorrt, torch or onnxruntime.", rich_help_panel=HARDWARE)
+    ] = "auto",
+    precision: Annotated[
+        str, Option(help="auto, fp16 or fp32.", rich_help_panel=HARDWARE)
+    ] = "auto",
+    batch_size: Annotated[
+        int,
+        Option(
+            "-b", "--batchsize", help="Windows in a batch; 0 chooses.", rich_help_panel=HARDWARE
+        ),
+    ] = 0,
+    streams: Annotated[
+        int, Option(help="CUDA streams on each GPU.", rich_help_panel=HARDWARE)
+    ] = Settings.streams,
+    watch: Annotated[
+        bool,
+        Option(
+            "--watch",
+            help="Call files as they are completed, until MinKNOW's final summary.",
+            rich_help_panel=RUNS,
+        ),
+    ] = False,
+    idle_timeout: Annotated[
+        float,
+        Option(
+            min=0,
+            help="Stop watching after this many seconds without change; 0 is never.",
+            rich_help_panel=RUNS,
+        ),
+    ] = 0,
+    shard: Annotated[
+        str | None,
+        Option(
+            metavar="I/N",
+            help="Do the I-th of N equal parts of the run, counting from 1.",
+            rich_help_panel=RUNS,
+        ),
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        Option(
+            metavar="ADDRESS", help="Spread the run over this Dask cluster.", rich_help_panel=RUNS
+        ),
+    ] = None,
     _recursive: Annotated[bool, Option("-r", "--recursive", hidden=True)] = True,
 ) -> None:
     """Turn raw signal into reads."""
     began = time.monotonic()
     start_logging(progress_json)
-    kinds = [kind for kind, on in (("fastq", emit_fastq), ("fasta", emit_fasta), ("sam", emit_sam)) if on]
+    kinds = [
+        kind for kind, on in (("fastq", emit_fastq), ("fasta", emit_fasta), ("sam", emit_sam)) if on
+    ]
     if len(kinds) > 1:
         raise UsageError("choose one of --emit-fastq, --emit-fasta and --emit-sam")
     if output is None and (watch or shard or scheduler):
@@ -165,7 +261,9 @@ def _to_standard_output(
     to_pipe = stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
     # The reader comes first, so that it starts up while the model loads.
     with ReaderProcess(job.read_ids) as reader, Basecaller.from_settings(settings) as caller:
-        return call_to_stream(caller, reader, parts, sys.stdout.buffer, job, hooks, compress=not to_pipe)
+        return call_to_stream(
+            caller, reader, parts, sys.stdout.buffer, job, hooks, compress=not to_pipe
+        )
 
 
 def _close(counts: Counts, skipped: list[Skipped], seconds: float, job: Job, as_json: bool) -> None:
@@ -173,8 +271,14 @@ def _close(counts: Counts, skipped: list[Skipped], seconds: float, job: Job, as_
     if skipped:
         files = list(dict.fromkeys(str(item.path) for item in skipped))
         names = ", ".join(files[:MAX_LISTED_SKIPS]) + ", ..." * (len(files) > MAX_LISTED_SKIPS)
-        logger.warning("input was skipped (%d reads that could be counted) in: %s", counts.skipped_reads, names)
-    if job.read_ids and not job.max_reads and (missing := len(job.read_ids) - counts.called_reads) > 0:
+        logger.warning(
+            "input was skipped (%d reads that could be counted) in: %s", counts.skipped_reads, names
+        )
+    if (
+        job.read_ids
+        and not job.max_reads
+        and (missing := len(job.read_ids) - counts.called_reads) > 0
+    ):
         logger.warning("%d of the %d listed reads were not called", missing, len(job.read_ids))
     notes = {
         "repeated ids left out": counts.duplicate_reads,
@@ -183,7 +287,9 @@ def _close(counts: Counts, skipped: list[Skipped], seconds: float, job: Job, as_
     }
     if any(notes.values()):
         logger.info(", ".join(f"{count:,} {note}" for note, count in notes.items() if count))
-    logger.info(f"called {counts.called_reads:,} reads, {counts.bases:,} bases, at {rate:,.0f} samples/s")
+    logger.info(
+        f"called {counts.called_reads:,} reads, {counts.bases:,} bases, at {rate:,.0f} samples/s"
+    )
     if status == "nothing_called":
         logger.error("nothing could be called")
     if as_json:

@@ -50,10 +50,15 @@ def progress_bar(shown: bool = True) -> Iterator[Callable[[float | None, str], N
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
     columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "{task.description}"
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
         task = bar.add_task("", total=None)
         yield lambda fraction, caption: bar.update(
-            task, total=None if fraction is None else 1, completed=fraction or 0, description=caption
+            task,
+            total=None if fraction is None else 1,
+            completed=fraction or 0,
+            description=caption,
         )
 
 
@@ -79,4 +84,6 @@ def stop_on_signals() -> Iterator[Event]:
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )

@@ -13,8 +13,13 @@ def export(
     source: Annotated[str, Argument(help="A training run, a checkpoint, or a model.")],
     output: Annotated[Path, Option("-o", "--output", help="The model folder to make.")],
     precision: Annotated[str, Option(help="fp32, fp16 or int8.")] = "fp32",
-    name: Annotated[str | None, Option(help="As read groups will show it, such as my_model@v1.0.0.")] = None,
-    dataset: Annotated[Path | None, Option(help="A dataset or signal model to check against, instead of the run's validation windows.")] = None,
+    name: Annotated[
+        str | None, Option(help="As read groups will show it, such as my_model@v1.0.0.")
+    ] = None,
+    dataset: Annotated[
+        Path | None,
+        Option(help="A dataset or signal model to check against, not the run's own windows."),
+    ] = None,
     tier: Annotated[str, Option(hidden=True)] = "custom",
 ) -> None:
     """Write a model folder, and check it against PyTorch."""
@@ -30,10 +35,15 @@ def export(
         logger.info("checking against simulated reads; give --dataset to use real ones")
         dataset = loaded.folder / SIGNAL_MODEL
     if dataset:
-        batch = Corpus([dataset], Recipe(loaded.network.config, window_frames=loaded.trained_frames)).validation_batch()
+        batch = Corpus(
+            [dataset], Recipe(loaded.network.config, window_frames=loaded.trained_frames)
+        ).validation_batch()
         loaded = replace(loaded, signal=batch.signal.numpy(), labels=label_texts(batch))
     exported = export_model(loaded, output, precision, name, tier)
     for kind, identity in exported.identities.items():
         cost = exported.identities["fp32"] - identity
-        logger.info(f"validation identity in {kind.upper()}: {identity:.2f}%" + f" (cost {cost:+.2f} points)" * (kind != "fp32"))
-    logger.info(f"wrote {exported.name} to {output}; its posteriors are within {exported.distance:.1e} of PyTorch's")
+        logger.info(
+            f"validation identity in {kind.upper()}: {identity:.2f}%"
+            + f" (cost {cost:+.2f} points)" * (kind != "fp32")
+        )
+    logger.info(f"wrote {exported.name} to {output}, within {exported.distance:.1e} of PyTorch")

@@ -13,13 +13,13 @@ from ..engine import CatcallerError, UsageError, __version__
 from ..engine.readers.process import READER_ARGUMENT
 from .basecall import basecall
 from .console import FAILED, WRONG_USAGE, logger, start_logging
-#from .demux import demux
-#from .doctor import doctor
-#from .evaluate import evaluate
+from .demux import demux
+from .doctor import doctor
+from .evaluate import evaluate
 from .export import export
-#from .models import models
+from .models import models
 from .prepare import prepare
-#from .report import report
+from .report import report
 from .simulate import simulate
 from .train import train
 
@@ -31,7 +31,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (basecall, prepare, train, export, simulate):
+for command in (
+    basecall,
+    demux,
+    report,
+    prepare,
+    train,
+    export,
+    evaluate,
+    simulate,
+    models,
+    doctor,
+):
     app.command()(command)
 
 
@@ -43,7 +54,10 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _catcaller(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
 ) -> None:
     """An open nanopore basecaller."""
 

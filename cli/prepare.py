@@ -18,16 +18,39 @@ from .console import SKIPPED_INPUT, logger, progress_bar
 
 
 def prepare(
-    inputs: Annotated[list[Path], Argument(help="Signal files and folders, or one folder of Bonito's arrays.")],
+    inputs: Annotated[
+        list[Path], Argument(help="Signal files and folders, or one folder of Bonito's arrays.")
+    ],
     output: Annotated[Path, Option("-o", "--output", help="The dataset folder to make.")],
     reference: Annotated[Path | None, Option(help="The true sequence, as FASTA.")] = None,
-    calls: Annotated[Path | None, Option(help="Untrimmed calls of these reads, as FASTA, FASTQ or BAM. Without them, the model calls.")] = None,
-    model: Annotated[str, Option("-m", "--model", help="The model that calls, and re-squiggles if there is no pore table.")] = "fast",
-    pore_table: Annotated[Path | None, Option(help="Re-squiggle against these k-mer levels.")] = None,
-    min_identity: Annotated[float, Option(min=0, max=1, help="Of an alignment, for it to be used.")] = 0.72,
-    compact: Annotated[bool, Option("--compact", help="Store 8-bit signal, at under half the size.")] = False,
-    force_model: Annotated[bool, Option("--force-model", help="Use the model even if it is not for these reads.")] = False,
-    chemistry: Annotated[str | None, Option(metavar="PORE:HZ:SPEED", help="What Bonito's arrays are of, as in r9.4.1:4000:450.")] = None,
+    calls: Annotated[
+        Path | None,
+        Option(help="Untrimmed calls, as FASTA, FASTQ or BAM. Without them, the model calls."),
+    ] = None,
+    model: Annotated[
+        str,
+        Option(
+            "-m",
+            "--model",
+            help="The model that calls, and re-squiggles if there is no pore table.",
+        ),
+    ] = "fast",
+    pore_table: Annotated[
+        Path | None, Option(help="Re-squiggle against these k-mer levels.")
+    ] = None,
+    min_identity: Annotated[
+        float, Option(min=0, max=1, help="Of an alignment, for it to be used.")
+    ] = 0.72,
+    compact: Annotated[
+        bool, Option("--compact", help="Store 8-bit signal, at under half the size.")
+    ] = False,
+    force_model: Annotated[
+        bool, Option("--force-model", help="Use the model even if it is not for these reads.")
+    ] = False,
+    chemistry: Annotated[
+        str | None,
+        Option(metavar="PORE:HZ:SPEED", help="What Bonito's arrays are of, as in r9.4.1:4000:450."),
+    ] = None,
     threads: options.Threads = 0,
 ) -> None:
     """Label raw reads against a reference, as a dataset to train on."""
@@ -49,7 +72,9 @@ def prepare(
         table = table_resquiggler(load_pore_table(pore_table)) if pore_table else None
         if labelling.is_bonito_folder(inputs[0]):
             if chemistry is None or len(inputs) > 1:
-                raise UsageError("give one folder of Bonito's arrays, and its --chemistry, which they do not record")
+                raise UsageError(
+                    "give one folder of Bonito's arrays and, as they do not record it, --chemistry"
+                )
             tally.suitability = Suitability.parse(chemistry)
             resquiggler = table or resquiggler_for(_model_for(model, tally.suitability.pore))
             jobs = labelling.bonito_jobs(inputs[0], resquiggler, tally)
@@ -70,7 +95,13 @@ def prepare(
                     called = calls_from_file(reads, calls)
                     called = called if force_model else only_for(chosen.suitability, called)
                 else:
-                    caller = Basecaller(chosen.path, threads=threads, force_model=force_model, trim=False, split=False)
+                    caller = Basecaller(
+                        chosen.path,
+                        threads=threads,
+                        force_model=force_model,
+                        trim=False,
+                        split=False,
+                    )
                     called = calls_from_model(reads, stack.enter_context(caller))
             jobs = labelling.read_jobs(called, aligner, resquiggler, tally, min_identity)
         cores = Settings(threads=threads).cores

@@ -12,11 +12,30 @@ from .console import logger
 
 
 def simulate(
-    output: Annotated[Path, Option("-o", "--output", help="A folder for simulated reads, or a .npz file for the signal model itself.")],
-    sources: Annotated[list[Path] | None, Argument(help="Datasets to fit a signal model to, or one signal model. With none, the shipped R9.4.1 one.")] = None,
-    pore_table: Annotated[Path | None, Option(help="Take the levels from this table; datasets then refine it.")] = None,
-    chemistry: Annotated[str | None, Option(metavar="PORE:HZ:SPEED", help="What a table alone is for, as in r10.4.1:5000:400.")] = None,
-    reference: Annotated[Path | None, Option(help="Draw reads from this FASTA file instead of at random.")] = None,
+    output: Annotated[
+        Path,
+        Option(
+            "-o",
+            "--output",
+            help="A folder for simulated reads, or a .npz file for the signal model itself.",
+        ),
+    ],
+    sources: Annotated[
+        list[Path] | None,
+        Argument(
+            help="Datasets to fit, or one signal model. The default is the shipped R9.4.1 one."
+        ),
+    ] = None,
+    pore_table: Annotated[
+        Path | None, Option(help="Take the levels from this table; datasets then refine it.")
+    ] = None,
+    chemistry: Annotated[
+        str | None,
+        Option(metavar="PORE:HZ:SPEED", help="What to simulate, as in r10.4.1:5000:400."),
+    ] = None,
+    reference: Annotated[
+        Path | None, Option(help="Draw reads from this FASTA file instead of at random.")
+    ] = None,
     reads: Annotated[int, Option("-n", "--reads")] = 100,
     length: Annotated[int, Option(help="The mean read length in bases.")] = 3000,
     seed: int = 0,
@@ -41,6 +60,8 @@ def simulate(
         model = SignalModel.from_table(table, Suitability.parse(chemistry))
     else:
         model = SignalModel.load(find_models("fast")[0].path / SIGNAL_MODEL)
+    if chemistry:
+        model = model.retimed(Suitability.parse(chemistry))
     if output.suffix == ".npz":
         model.save(output)
         logger.info(f"wrote a signal model of {model.suitability} to {output}")

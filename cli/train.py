@@ -15,17 +15,25 @@ DEFAULT_STEPS, DEFAULT_FINE_TUNING_STEPS = 20_000, 1000
 
 
 def train(
-    sources: Annotated[list[Path], Argument(help="Datasets, and signal models (.npz) to simulate from.")],
+    sources: Annotated[
+        list[Path], Argument(help="Datasets, and signal models (.npz) to simulate from.")
+    ],
     output: Annotated[Path, Option("-o", "--output", help="The run folder to make, or to resume.")],
-    preset: Annotated[str | None, Option(help="paper, fast or hac; fast unless --init is given.")] = None,
+    preset: Annotated[
+        str | None, Option(help="paper, fast or hac; fast unless --init is given.")
+    ] = None,
     init: Annotated[str | None, Option(metavar="MODEL", help="Fine-tune this model.")] = None,
-    recipe_file: Annotated[Path | None, Option("--recipe", help="A TOML file of settings. Options override it.")] = None,
+    recipe_file: Annotated[
+        Path | None, Option("--recipe", help="A TOML file of settings. Options override it.")
+    ] = None,
     steps: Annotated[int | None, Option(help="The budget in steps.")] = None,
     minutes: Annotated[float | None, Option(help="The budget in minutes.")] = None,
     batch: Annotated[int | None, Option(help="Windows a step, over all processes.")] = None,
     learning_rate: Annotated[float | None, Option(help="The peak learning rate.")] = None,
     seed: Annotated[int | None, Option(min=0)] = None,
-    compile_network: Annotated[bool, Option("--compile", help="Use torch.compile: a minute to start, then faster.")] = False,
+    compile_network: Annotated[
+        bool, Option("--compile", help="Use torch.compile: a minute to start, then faster.")
+    ] = False,
     device: Annotated[str, Option("-x", "--device", help="auto, cpu, cuda or cuda:N.")] = "auto",
     threads: options.Threads = 0,
 ) -> None:
@@ -49,15 +57,24 @@ def train(
         start = trainer.Start(model.name, network.state_dict())
         recipe = recipes.fine_tuning_recipe(network.config, model.training["window_frames"])
         if changes.get("network", {}).keys() - {"dropout"}:
-            raise UsageError("--init keeps the model's network: the recipe may change only its dropout")
+            raise UsageError(
+                "--init keeps the model's network: the recipe may change only its dropout"
+            )
     else:
         recipe = recipes.preset_recipe(preset or file_preset)
     if steps is not None or minutes is not None:
         changes |= {"steps": steps or 0, "minutes": minutes or 0}
     elif not changes.keys() & {"steps", "minutes"}:
         changes["steps"] = DEFAULT_FINE_TUNING_STEPS if init else DEFAULT_STEPS
-    given: dict[str, Any] = {"batch": batch, "learning_rate": learning_rate, "seed": seed, "compile": compile_network or None}
-    recipe = recipe.changed(changes | {key: value for key, value in given.items() if value is not None})
+    given: dict[str, Any] = {
+        "batch": batch,
+        "learning_rate": learning_rate,
+        "seed": seed,
+        "compile": compile_network or None,
+    }
+    recipe = recipe.changed(
+        changes | {key: value for key, value in given.items() if value is not None}
+    )
     leader = os.environ.get("RANK", "0") == "0"
     with progress_bar(leader) as show:
         state = trainer.train(

@@ -15,18 +15,38 @@ from .errors import (
 )
 from .readers import open_reads
 from .reads import Read, RunInfo, Skipped
-from .settings import Settings
-from .tally import Progress
-from .version import __version__
 from .runs.job import Counts, Job
 from .runs.manifest import Manifest
 from .runs.run import basecall_run
+from .settings import Settings
+from .tally import Progress
+from .version import __version__
 from .writers.records import RecordFormat
 
 __all__ = [
-    "Alignment", "Barcode", "Basecaller", "Call", "Cancelled", "CatcallerError", "Counts", "DeviceError",
-    "InputError", "Job", "Manifest", "ModelError", "OutputError", "Progress", "Read", "RecordFormat", "RunInfo",
-    "Settings", "Skipped", "UsageError", "__version__", "basecall_run", "open_reads",
+    "Alignment",
+    "Barcode",
+    "Basecaller",
+    "Call",
+    "Cancelled",
+    "CatcallerError",
+    "Counts",
+    "DeviceError",
+    "InputError",
+    "Job",
+    "Manifest",
+    "ModelError",
+    "OutputError",
+    "Progress",
+    "Read",
+    "RecordFormat",
+    "RunInfo",
+    "Settings",
+    "Skipped",
+    "UsageError",
+    "__version__",
+    "basecall_run",
+    "open_reads",
 ]
 
 # The host program decides what is shown; without a handler, Python would print warnings itself.

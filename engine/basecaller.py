@@ -20,7 +20,7 @@ from .calls import Call
 from .chemistry import Chemistry
 from .errors import Cancelled, InputError
 from .finish import Finisher
-from .model import Model, find_models
+from .model import SHIPPED, Model, find_models
 from .pipeline import Called, Heartbeat, Pipeline
 from .readers import PathLike, ReaderProcess, find_parts
 from .reads import Read, Skipped
@@ -48,8 +48,8 @@ class Basecaller:
         self._closed = False
         self._said_unstated = False
         logger.info("calling on %s", self.hardware)
-        # With several to choose from, only those that the reads need are loaded.
-        if len(self.models) == 1:
+        # A user's own model is checked at once. Of the shipped ones, the reads decide which load.
+        if not self.models[0].path.is_relative_to(SHIPPED):
             self._scheduler(self.models[0])
 
     @classmethod
@@ -108,10 +108,14 @@ class Basecaller:
 
         def check() -> None:
             if self._closed or (cancel and cancel.is_set()):
-                raise Cancelled("the basecaller is closed" if self._closed else "stopped on request")
+                raise Cancelled(
+                    "the basecaller is closed" if self._closed else "stopped on request"
+                )
 
         check()
-        with closing(Pipeline[Other](self._route, self.finisher, self._pool).run(items)) as outcomes:
+        with closing(
+            Pipeline[Other](self._route, self.finisher, self._pool).run(items)
+        ) as outcomes:
             try:
                 for outcome in outcomes:
                     check()
@@ -130,7 +134,9 @@ class Basecaller:
         return self._nearest(chemistry) if self.settings.force_model else None
 
     def _nearest(self, chemistry: Chemistry) -> Model:
-        return next((m for m in self.models if m.suitability.pore == chemistry.pore), self.models[0])
+        return next(
+            (m for m in self.models if m.suitability.pore == chemistry.pore), self.models[0]
+        )
 
     def _route(self, read: Read) -> Scheduler | Skipped:
         chemistry = read.run.chemistry if read.run else None
@@ -162,7 +168,9 @@ class Basecaller:
 
 def _raw_signal(signal: object) -> NDArray[np.int16]:
     if not isinstance(signal, np.ndarray) or signal.ndim != 1 or signal.dtype.kind not in "iu":
-        raise InputError("an input is a path, a Read, or a flat array of raw integer signal (not pA)")
+        raise InputError(
+            "an input is a path, a Read, or a flat array of raw integer signal (not pA)"
+        )
     raw = np.ascontiguousarray(signal, np.int16)
     if signal.dtype != np.int16 and not np.array_equal(raw, signal):
         raise InputError("raw signal must fit in 16 bits")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from .errors import InputError, first_line
+from .htslib import import_pysam
 
 SAM_SUFFIXES = (".bam", ".sam", ".ubam")
 CALL_SUFFIXES = (*SAM_SUFFIXES, ".fastq", ".fq", ".fasta", ".fa", ".fna")
@@ -35,7 +36,9 @@ def call_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     inside = (file for file in sorted(path.rglob("*")) if call_suffix(file) in CALL_SUFFIXES)
-    if files := [file for file in inside if not any(part[0] == "." for part in file.relative_to(path).parts)]:
+    if files := [
+        file for file in inside if not any(part[0] == "." for part in file.relative_to(path).parts)
+    ]:
         return files
     raise InputError(f"{path} holds no files of calls")
 
@@ -82,11 +85,14 @@ def read_calls(path: Path) -> Iterator[Record]:
                 with opener(file, "rt", encoding="utf-8-sig") as text:
                     yield from _fastx(text)
                 continue
-            import pysam
-
+            pysam = import_pysam()
             with pysam.AlignmentFile(str(file), check_sq=False) as records:
                 for record in records.fetch(until_eof=True):
                     if not (record.is_secondary or record.is_supplementary):
                         scores = record.get_forward_qualities()
                         letters = scores and pysam.qualities_to_qualitystring(scores)
-                        yield Record(record.query_name or "", record.get_forward_sequence() or "", letters or None)
+                        yield Record(
+                            record.query_name or "",
+                            record.get_forward_sequence() or "",
+                            letters or None,
+                        )

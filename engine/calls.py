@@ -10,6 +10,8 @@ from .decode import MAX_QUALITY, MIN_QUALITY
 from .reads import Read
 
 QSCORE_SKIPPED_BASES = 60
+PHRED_LETTERS = bytes((quality + 33) % 256 for quality in range(256))
+PHRED_VALUES = bytes((letter - 33) % 256 for letter in range(256))
 _ERROR_OF_QUALITY = 10 ** (-np.arange(256) / 10)
 
 
@@ -26,7 +28,9 @@ def mean_qscore(qualities: bytes) -> float:
 def frames_of_bases(moves: NDArray[np.uint8], start: int, end: int) -> slice:
     """The part of a move table that holds bases `start` up to `end`."""
     frames = np.flatnonzero(moves.view(np.bool_))
-    return slice(int(frames[start]) if start else 0, int(frames[end]) if end < len(frames) else len(moves))
+    return slice(
+        int(frames[start]) if start else 0, int(frames[end]) if end < len(frames) else len(moves)
+    )
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,10 @@ class Barcode:
     sequence: str
     alias: str = ""
     sample_type: str = ""
+
+    @property
+    def folder(self) -> str:
+        return self.alias or self.name
 
     @property
     def label(self) -> str:

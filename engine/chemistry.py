@@ -45,7 +45,9 @@ class Chemistry:
 
     def __str__(self) -> str:
         parts = [self.pore.upper() if self.pore else "", self.molecule.upper()]
-        parts.append(f"at {self.sample_rate:g} Hz" if self.sample_rate else "of unknown sample rate")
+        parts.append(
+            f"at {self.sample_rate:g} Hz" if self.sample_rate else "of unknown sample rate"
+        )
         if self.speed:
             parts.append(f"and {self.speed} bases/s")
         return " ".join(parts).strip()
@@ -81,7 +83,10 @@ class Suitability:
 
     def joined(self, other: "Suitability") -> "Suitability":
         """For training on both. Only the sample rate may differ."""
-        if self.mismatch(Chemistry(other.molecule, other.pore, other.speed)) not in (None, "sample rate"):
+        if self.mismatch(Chemistry(other.molecule, other.pore, other.speed)) not in (
+            None,
+            "sample rate",
+        ):
             raise InputError(f"one model cannot be for both {self} and {other}")
         rates = tuple(sorted({*self.sample_rates, *other.sample_rates}))
         return Suitability(self.molecule, self.pore or other.pore, self.speed or other.speed, rates)

@@ -47,6 +47,8 @@ def beam_search(
     none), and its uncalibrated chance of being wrong."""
     bases = np.zeros(posterior.shape[:2], np.uint8)
     errors = np.ones(posterior.shape[:2], np.float32)
-    search = search_ctc if posterior.shape[2] == 5 else search_crf
-    search(posterior, frames, width, BEAM_CUT, bases, errors)
+    if posterior.shape[2] == 5:
+        search_ctc(np.asarray(posterior, np.float32), frames, width, BEAM_CUT, bases, errors)
+    else:
+        search_crf(posterior, frames, width, BEAM_CUT, bases, errors)
     return bases, errors

@@ -47,18 +47,14 @@ class Model:
             table = tomllib.loads((path / DESCRIPTION).read_text("utf-8-sig"))
             if table["format_version"] > FORMAT_VERSION:
                 raise ModelError(f"{path} was made by a newer CATCaller: upgrade to use it")
+            sizes = ("stride", "window", "overlap", "length_step", "scores_per_frame")
+            plain = ("name", "tier", "precision", "head", "network", "training")
+            values: dict[str, Any] = {key: table[key] for key in plain}
+            values |= {key: int(table[key]) for key in sizes}
+            scale, bias = (float(table["calibration"][key]) for key in ("scale", "bias"))
+            suitability = Suitability.from_dict(table["chemistry"])
             model = cls(
-                path,
-                table["name"],
-                table["tier"],
-                Suitability.from_dict(table["chemistry"]),
-                table["precision"],
-                table["head"],
-                *(int(table[key]) for key in ("stride", "window", "overlap", "length_step")),
-                int(table["scores_per_frame"]),
-                Calibration(float(table["calibration"]["scale"]), float(table["calibration"]["bias"])),
-                table["network"],
-                table["training"],
+                path, suitability=suitability, calibration=Calibration(scale, bias), **values
             )
             rules = {
                 f"scaling is {SCALING}": table["scaling"] == SCALING,

@@ -63,7 +63,9 @@ class _Job:
     def stitched(self) -> Call:
         model = self.scheduler.model
         sequence, qualities, moves = "", b"", np.empty(0, np.uint8)
-        if parts := [(batch.decoded.result(), rows) for batch, rows in self.pieces if batch.decoded]:
+        if parts := [
+            (batch.decoded.result(), rows) for batch, rows in self.pieces if batch.decoded
+        ]:
             sequence, qualities, moves = stitch(
                 np.concatenate([decoded.bases[rows] for decoded, rows in parts]),
                 np.concatenate([decoded.qualities[rows] for decoded, rows in parts]),
@@ -126,7 +128,10 @@ class Pipeline(Generic[Other]):
         total, done = count_windows(job.frames, model), 0
         self._depth = scheduler.depth
         while done < total:
-            if self._filling.filled == scheduler.batch_size or self._filling.scheduler not in (None, scheduler):
+            if self._filling.filled == scheduler.batch_size or self._filling.scheduler not in (
+                None,
+                scheduler,
+            ):
                 yield from self._submit()
             batch = self._filling
             if batch.windows is None:
@@ -159,7 +164,9 @@ class Pipeline(Generic[Other]):
             self._scoring.popleft()
             # Jobs point back at their batches, and a cycle would hold their signal until a GC.
             items, batch.completes = batch.completes, []
-            self._finishing.extend(self._pool.submit(self._finished, group) for group in _groups(items))
+            self._finishing.extend(
+                self._pool.submit(self._finished, group) for group in _groups(items)
+            )
         while self._finishing and (len(self._finishing) > 4 * depth or self._finishing[0].done()):
             yield from self._finishing.popleft().result()
         yield Heartbeat()

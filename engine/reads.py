@@ -58,7 +58,11 @@ UNKNOWN_RUN = RunInfo()
 def _parse_time(text: str) -> datetime:
     """Old files give seconds since 1970, and newer ones ISO 8601."""
     with suppress(ValueError, OverflowError, OSError):
-        time = datetime.fromtimestamp(int(text), UTC) if text.isdigit() else datetime.fromisoformat(text)
+        time = (
+            datetime.fromtimestamp(int(text), UTC)
+            if text.isdigit()
+            else datetime.fromisoformat(text)
+        )
         return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
     return EPOCH
 

@@ -79,7 +79,9 @@ class Scheduler:
             for number, open_slot in enumerate(slots):
                 opened: Future[None] = Future()
                 name = f"catcaller-slot-{number}"
-                self._threads.append(Thread(None, self._serve, name, (open_slot, opened), daemon=True))
+                self._threads.append(
+                    Thread(None, self._serve, name, (open_slot, opened), daemon=True)
+                )
                 self._threads[-1].start()
                 opened.result()
         except BaseException:
@@ -143,10 +145,14 @@ class Scheduler:
                         decode(posterior, done)
                     else:
                         pieces = [
-                            self._pool.submit(decode, posterior[row : row + DECODE_WINDOWS], done + row)
+                            self._pool.submit(
+                                decode, posterior[row : row + DECODE_WINDOWS], done + row
+                            )
                             for row in range(0, len(posterior), DECODE_WINDOWS)
                         ]
-                        wait(pieces)  # All of them, even after a failure: they read the slot's buffer.
+                        wait(
+                            pieces
+                        )  # All of them, even after a failure: they read the slot's buffer.
                         for piece in pieces:
                             piece.result()
                     done += len(posterior)

@@ -43,7 +43,12 @@ class Settings:
     reference: str | Path | None = None
 
     def __post_init__(self) -> None:
-        ranges = {"beam": (1, MAX_BEAM), "threads": (0, MAX_THREADS), "batch_size": (0, MAX_BATCH), "streams": (1, 32)}
+        ranges = {
+            "beam": (1, MAX_BEAM),
+            "threads": (0, MAX_THREADS),
+            "batch_size": (0, MAX_BATCH),
+            "streams": (1, 32),
+        }
         for name, (least, most) in ranges.items():
             if not least <= getattr(self, name) <= most:
                 raise UsageError(f"{name.replace('_', ' ')} must be from {least} to {most}")

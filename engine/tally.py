@@ -37,12 +37,16 @@ class Skips:
             skipped = replace(skipped, read_id=None, index=None)
         key = (skipped.path, skipped.reason, skipped.read_id, skipped.index)
         earlier = self.entries.get(key)
-        self.entries[key] = replace(skipped, reads=skipped.reads + (earlier.reads if earlier else 0))
+        self.entries[key] = replace(
+            skipped, reads=skipped.reads + (earlier.reads if earlier else 0)
+        )
         return None if earlier else skipped
 
     def forget(self, paths: set[Path]) -> None:
         if paths:
-            self.entries = {key: entry for key, entry in self.entries.items() if entry.path not in paths}
+            self.entries = {
+                key: entry for key, entry in self.entries.items() if entry.path not in paths
+            }
 
     def __iter__(self) -> Iterator[Skipped]:
         return iter(self.entries.values())
@@ -53,7 +57,9 @@ def total_size(parts: Iterable[Part | Skipped]) -> int:
 
 
 class Tally:
-    def __init__(self, on_progress: Callable[[Progress], None] | None, total_bytes: int = 0) -> None:
+    def __init__(
+        self, on_progress: Callable[[Progress], None] | None, total_bytes: int = 0
+    ) -> None:
         self.reads = self.bases = self.samples = self.skipped_reads = 0
         self.skips = Skips()
         self.total_bytes = total_bytes
@@ -88,4 +94,6 @@ class Tally:
         if self._on_progress:
             done = self._done_bytes + self._part_bytes
             fraction = min(done / self.total_bytes, 1) if self.total_bytes else None
-            self._on_progress(Progress(self.reads, self.bases, self.samples, self.skipped_reads, fraction))
+            self._on_progress(
+                Progress(self.reads, self.bases, self.samples, self.skipped_reads, fraction)
+            )

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from itertools import chain
 from pathlib import Path
 
 from .errors import InputError, first_line
@@ -33,7 +34,9 @@ def read_rows(path: Path, header_word: str) -> list[tuple[int, list[str]]]:
     lines = text.splitlines()
     word = re.compile(rf"(^|[,;\t])[\s\"]*{header_word}[\s\"]*($|[,;\t])", re.I)
     sample = next(filter(word.search, lines), text[:4096])
-    reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=sample.count), skipinitialspace=True)
+    reader = csv.reader(
+        io.StringIO(text), delimiter=max(",;\t", key=sample.count), skipinitialspace=True
+    )
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
@@ -49,8 +52,8 @@ def read_id_list(path: Path) -> frozenset[str]:
     """Ids one a line or all on one, or a table with a read_id column, such as a summary."""
     rows = [cells for _, cells in read_rows(path, "(parent.)?read.?ids?")]
     lines = [" ".join(cells).split() for cells in rows]
-    # Beside real ids, the other words of a line are its title, notes or tags.
-    words = [word for line in lines for word in list(filter(_is_uuid, line)) or line]
+    # Beside real ids, all other words are titles, notes or tags.
+    words = [word for line in lines for word in filter(_is_uuid, line)] or list(chain(*lines))
     for number, cells in enumerate(rows[:20]):
         names = [column_name(cell).replace("readid", "read_id").removesuffix("s") for cell in cells]
         # A split read is in the signal files under its parent's id.

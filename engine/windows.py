@@ -22,7 +22,9 @@ class Windows:
     @classmethod
     def empty(cls, count: int, samples: int) -> "Windows":
         return cls(
-            np.empty((count, samples), np.int16), np.empty((count, 2), np.float32), np.empty(count, np.int32)
+            np.empty((count, samples), np.int16),
+            np.empty((count, 2), np.float32),
+            np.empty(count, np.int32),
         )
 
     def __len__(self) -> int:

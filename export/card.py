@@ -22,10 +22,18 @@ def model_card(model: Model, parameters: int, identities: dict[str, float]) -> s
     lines = [f"# {model.name}", "", "| | |", "| --- | --- |"]
     lines += [f"| {name} | {value} |" for name, value in facts.items()]
     if sources := training.get("sources"):
-        lines += ["", "## Data", "", "| Source | Labelled samples | Weight |", "| --- | --- | --- |"]
+        lines += [
+            "",
+            "## Data",
+            "",
+            "| Source | Labelled samples | Weight |",
+            "| --- | --- | --- |",
+        ]
         for source in sources:
             name, samples = source["name"].replace("|", r"\|"), source["samples"]
-            lines.append(f"| {name} | {f'{samples:,}' if samples else 'simulated'} | {source['weight']:g} |")
+            lines.append(
+                f"| {name} | {f'{samples:,}' if samples else 'simulated'} | {source['weight']:g} |"
+            )
     if credits := training.get("credits"):
         lines += ["", credits.strip()]
     limits = "It calls the four canonical bases of single strands, for the chemistry above only."

@@ -42,7 +42,9 @@ class Exported:
 def _description(source: Source, name: str, tier: str, precision: str) -> str:
     config = source.network.config
     # Attention over a whole window learns its positions, so that window's length is fixed.
-    frames = -(-WINDOW_FRAMES // config.span) * config.span if config.span else source.trained_frames
+    frames = (
+        -(-WINDOW_FRAMES // config.span) * config.span if config.span else source.trained_frames
+    )
     return tomli_w.dumps(
         {
             "format_version": FORMAT_VERSION,
@@ -69,31 +71,49 @@ def check_parity(model: Model, network: Network, signal: NDArray[np.float32] | N
     exported = CpuNetwork(model.graph)
     probe = probe_windows(model, 3).scaled()
     distances = []
-    for windows in (probe, probe[:1, : model.length_step], *([] if signal is None else [signal[:5]])):
+    for windows in (
+        probe,
+        probe[:1, : model.length_step],
+        *([] if signal is None else [signal[:5]]),
+    ):
         with torch.no_grad():
             expected = network(torch.from_numpy(windows)).numpy()
         scores = exported(np.ascontiguousarray(windows))
         if scores.shape != expected.shape or not np.isfinite(scores).all():
             raise ModelError("the exported graph's scores are not finite, or of the wrong shape")
-        distances.append(float(np.abs(posterior_of(scores) - posterior_of(expected)).sum(2).mean() / 2))
-        too_far = model.precision == "fp32" and np.abs(scores - expected).max() > FP32_SCORE_TOLERANCE
+        distances.append(
+            float(np.abs(posterior_of(scores) - posterior_of(expected)).sum(2).mean() / 2)
+        )
+        too_far = (
+            model.precision == "fp32" and np.abs(scores - expected).max() > FP32_SCORE_TOLERANCE
+        )
         if too_far or distances[-1] > TOLERANCES[model.precision]:
-            raise ModelError(f"the exported graph's scores differ from PyTorch's (by {distances[-1]:.3g})")
+            raise ModelError(
+                f"the exported graph's scores differ from PyTorch's (by {distances[-1]:.3g})"
+            )
     return max(distances)
 
 
 def export_model(
-    source: Source, output: Path, precision: str = "fp32", name: str | None = None, tier: str = "custom"
+    source: Source,
+    output: Path,
+    precision: str = "fp32",
+    name: str | None = None,
+    tier: str = "custom",
 ) -> Exported:
     if precision not in TOLERANCES:
         raise UsageError(f"the precision is one of {', '.join(TOLERANCES)}")
     if precision == "int8" and source.signal is None:
         raise UsageError("INT8 needs reads to set its scales: export a run, or give --dataset")
     stem = re.sub(r"[^a-z0-9_.]", "_", output.resolve().name.lower().split("@")[0])
-    chemistry = f"{source.suitability.molecule}_{(source.suitability.pore or 'unknown').replace('-', '_')}"
+    chemistry = (
+        f"{source.suitability.molecule}_{(source.suitability.pore or 'unknown').replace('-', '_')}"
+    )
     name = name or f"{chemistry}_catcaller_{stem}@v1.0.0"
     if not re.fullmatch(NAME_PATTERN, name):
-        raise UsageError("a model's name looks like my_model@v1.0.0, in lower case and without hyphens")
+        raise UsageError(
+            "a model's name looks like my_model@v1.0.0, in lower case and without hyphens"
+        )
     network = source.network
     with building_folder(output) as folder:
         graphs = {"fp32": to_onnx(network, source.trained_frames * network.config.stride)}
@@ -102,7 +122,9 @@ def export_model(
         elif precision == "int8" and source.signal is not None:
             graphs[precision] = to_int8(graphs["fp32"], source.signal)
         (folder / GRAPH).write_bytes(graphs[precision])
-        (folder / WEIGHTS).write_bytes(save({key: value.contiguous() for key, value in network.state_dict().items()}))
+        (folder / WEIGHTS).write_bytes(
+            save({key: value.contiguous() for key, value in network.state_dict().items()})
+        )
         (folder / DESCRIPTION).write_text(_description(source, name, tier, precision), "utf-8")
         model = Model.load(folder)
         distance = check_parity(model, network, source.signal)

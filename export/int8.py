@@ -31,7 +31,11 @@ def to_int8(graph: bytes, signal: NDArray[np.float32]) -> bytes:
 
     model = onnx.load_from_string(graph)
     weights = {tensor.name for tensor in model.graph.initializer}
-    linear = [node.name for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+    linear = [
+        node.name
+        for node in model.graph.node
+        if node.op_type == "MatMul" and node.input[1] in weights
+    ]
     reader: Any = _Windows(signal[:CALIBRATION_WINDOWS])
     # The library advises on the root logger, which would install a handler in the host program.
     silencer = logging.NullHandler()
@@ -49,7 +53,10 @@ def to_int8(graph: bytes, signal: NDArray[np.float32]) -> bytes:
                 # Seven-bit weights, or sums saturate on x86 without VNNI.
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
-                extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"], "DedicatedQDQPair": True},
+                extra_options={
+                    "OpTypesToExcludeOutputQuantization": ["MatMul"],
+                    "DedicatedQDQPair": True,
+                },
             )
             return path.read_bytes()
     finally:

@@ -50,4 +50,6 @@ def convert_published(published: dict[str, Tensor]) -> Network:
     if not taps or "norm.weight" not in weights:
         raise ModelError("this is not the published CATCaller checkpoint")
     kernels = tuple(len(tensor) // paper.convolution_heads for tensor in taps)
-    return build_network(replace(paper, width=len(weights["norm.weight"]), kernels=kernels), weights)
+    return build_network(
+        replace(paper, width=len(weights["norm.weight"]), kernels=kernels), weights
+    )

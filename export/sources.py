@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..engine.backends.torch_network import build_network, load_network
 from ..engine.chemistry import Suitability
 from ..engine.decode import Calibration
 from ..engine.model import find_models
 from ..network import Network, NetworkConfig
-from ..engine.backends.torch_network import build_network, load_network
 from ..training.checkpoints import LATEST, Checkpoint, load_tensors
 from .published import convert_published
 
@@ -62,11 +62,16 @@ def load_source(name: str | Path) -> Source:
         model = find_models(name)[0]
         frames = model.training["window_frames"]
         network = load_network(model)
-        return Source(network, model.suitability, model.calibration, frames, model.training, folder=model.path)
+        return Source(
+            network, model.suitability, model.calibration, frames, model.training, folder=model.path
+        )
     with torch.serialization.safe_globals([argparse.Namespace]):
         stored = load_tensors(path)
     if "model" not in stored:
         return _from_checkpoint(Checkpoint.from_dict(stored, path))
-    training = {"window_frames": 512, "started_from": "the checkpoint published with the CATCaller paper"}
+    training = {
+        "window_frames": 512,
+        "started_from": "the checkpoint published with the CATCaller paper",
+    }
     chemistry = Suitability("dna", "r9.4.1", 450, (4000.0,))
     return Source(convert_published(stored["model"]), chemistry, Calibration(), 512, training)

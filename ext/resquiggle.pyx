@@ -18,6 +18,7 @@ cdef struct Problem:
     Py_ssize_t steps
     int row, length, band, starts
     const float* levels  # for samples
+    float toll  # and what a step costs on top of its squared error
     const int32_t* stay  # for scores: the column that stays at each position
     const int32_t* enter  # and the one that enters it
 
@@ -36,7 +37,7 @@ cdef inline void _advance(
 
 
 cdef inline void _level_costs(
-    float sample, floats_in levels, floats_out stay_cost, floats_out step_cost, int band
+    float sample, floats_in levels, float toll, floats_out stay_cost, floats_out step_cost, int band
 ) noexcept nogil:
     cdef int i
     cdef float error
@@ -44,8 +45,7 @@ cdef inline void _level_costs(
         error = sample - levels[i]
         # Capped, so that a spike or a wrong base cannot drag the path away.
         stay_cost[i] = min(error * error, <float>0.6)
-        # Steps are dear, or a wrong path could race ahead and pull the band off the true one.
-        step_cost[i] = stay_cost[i] + <float>0.5
+        step_cost[i] = stay_cost[i] + toll
 
 
 cdef vectorised _search(Problem p, uint8_t* stepped, int32_t* position) noexcept nogil:
@@ -64,7 +64,7 @@ cdef vectorised _search(Problem p, uint8_t* stepped, int32_t* position) noexcept
         start += shift
         position[t] = start
         if p.levels != NULL:
-            _level_costs(p.observed[t], p.levels + start, stay_cost, step_cost, p.band)
+            _level_costs(p.observed[t], p.levels + start, p.toll, stay_cost, step_cost, p.band)
         else:
             for i in range(p.band):
                 stay_cost[i] = -p.observed[t * p.row + p.stay[start + i]]
@@ -101,9 +101,9 @@ cdef _align(Problem p):
     return position.base
 
 
-def align_to_levels(const float[::1] signal, const float[::1] levels, int band, int starts):
+def align_to_levels(const float[::1] signal, const float[::1] levels, int band, int starts, float toll):
     return _align(Problem(
-        &signal[0], signal.shape[0], 1, levels.shape[0], band, starts, &levels[0], NULL, NULL))
+        &signal[0], signal.shape[0], 1, levels.shape[0], band, starts, &levels[0], toll, NULL, NULL))
 
 
 def align_to_scores(
@@ -113,4 +113,4 @@ def align_to_scores(
         raise ValueError("the columns do not fit the scores")
     return _align(Problem(
         &scores[0, 0], scores.shape[0], scores.shape[1], stay.shape[0], band, starts,
-        NULL, &stay[0], &enter[0]))
+        NULL, 0, &stay[0], &enter[0]))

@@ -33,7 +33,9 @@ class AttentionBranch(nn.Module):
             features = functional.pad(features, (0, 0, self.shift, self.shift))
         head_width = channels // self.heads
         query, key, value = (
-            projection(features).reshape(-1, self.span or frames, self.heads, head_width).transpose(1, 2)
+            projection(features)
+            .reshape(-1, self.span or frames, self.heads, head_width)
+            .transpose(1, 2)
             for projection in (self.query, self.key, self.value)
         )
         if self.span:

@@ -18,6 +18,18 @@ def plain_convolution(values: Tensor, taps: Tensor) -> Tensor:
     return mixed.reshape(values.shape)
 
 
+def summed_convolution(values: Tensor, taps: Tensor) -> Tensor:
+    """`plain_convolution` as a sum of shifted products, for a compiler to fuse."""
+    batch, frames, heads, size = taps.shape
+    padded = functional.pad(values, (0, 0, size // 2, size // 2)).reshape(
+        batch, frames + size - 1, heads, -1
+    )
+    total = padded[:, :frames] * taps[..., :1]
+    for tap in range(1, size):
+        total = total + padded[:, tap : tap + frames] * taps[..., tap : tap + 1]
+    return total.reshape(values.shape)
+
+
 def banded_convolution(values: Tensor, taps: Tensor) -> Tensor:
     """`plain_convolution` as one matrix product for each head and block of frames."""
     # Plain integers, so that an exported graph holds constants and no arithmetic on shapes.

@@ -20,11 +20,15 @@ def calls_from_file(reads: Iterable[Read], path: Path) -> Iterator[tuple[Read, s
         rows = ((record.name, record.sequence) for record in read_calls(path))
         index.executemany("INSERT OR IGNORE INTO calls VALUES (?, ?)", rows)
         for read in reads:
-            row = index.execute("SELECT sequence FROM calls WHERE name = ?", (read.read_id,)).fetchone()
+            row = index.execute(
+                "SELECT sequence FROM calls WHERE name = ?", (read.read_id,)
+            ).fetchone()
             yield read, row[0] if row and row[0] else NO_CALL
 
 
-def calls_from_model(reads: Iterable[Read], caller: Basecaller) -> Iterator[tuple[Read, str | Uncalled]]:
+def calls_from_model(
+    reads: Iterable[Read], caller: Basecaller
+) -> Iterator[tuple[Read, str | Uncalled]]:
     """`caller` must neither trim nor split, so that each call spans its read."""
     in_flight: deque[Read] = deque()
 
@@ -44,4 +48,7 @@ def only_for(
     suitability: Suitability, called: Iterable[tuple[Read, str | Uncalled]]
 ) -> Iterator[tuple[Read, str | Uncalled]]:
     for read, call in called:
-        yield read, WRONG_CHEMISTRY if read.run and suitability.mismatch(read.run.chemistry) else call
+        yield (
+            read,
+            WRONG_CHEMISTRY if read.run and suitability.mismatch(read.run.chemistry) else call,
+        )

@@ -54,5 +54,14 @@ class Checkpoint:
 def load_tensors(path: Path) -> dict[str, Any]:
     try:
         return dict(torch.load(path, "cpu", weights_only=True))
-    except (OSError, RuntimeError, EOFError, TypeError, KeyError, IndexError, ValueError, pickle.UnpicklingError) as error:
+    except (
+        OSError,
+        RuntimeError,
+        EOFError,
+        TypeError,
+        KeyError,
+        IndexError,
+        ValueError,
+        pickle.UnpicklingError,
+    ) as error:
         raise ModelError(f"cannot read the checkpoint {path}: {first_line(error)}") from error

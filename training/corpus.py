@@ -37,8 +37,12 @@ class Corpus:
             for path in paths
         ]
         if unknown := recipe.weights.keys() - {name for name, _ in self._members}:
-            raise UsageError(f"there is a weight for {', '.join(sorted(unknown))}, but no such input")
-        self.suitability = reduce(Suitability.joined, (member.suitability for _, member in self._members))
+            raise UsageError(
+                f"there is a weight for {', '.join(sorted(unknown))}, but no such input"
+            )
+        self.suitability = reduce(
+            Suitability.joined, (member.suitability for _, member in self._members)
+        )
 
     def _weight(self, name: str, member: Dataset | SignalModel) -> float:
         size = len(member.signal) / 1e6 if isinstance(member, Dataset) else SIMULATOR_WEIGHT
@@ -82,7 +86,9 @@ class Corpus:
             device = device if size < torch.cuda.mem_get_info(device)[0] / 3 else CPU
         if sampler := self._sampler(False, self._recipe.augmentation, device, simulate=True):
             return sampler
-        raise InputError(f"nothing to train on: no stretch is as long as a window of {self._recipe.window}")
+        raise InputError(
+            f"nothing to train on: no stretch is as long as a window of {self._recipe.window}"
+        )
 
     def validation_batch(self) -> Batch:
         """Real held-out windows where there are any, since those are what the model is for."""

@@ -2,7 +2,7 @@
 
 import tomllib
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -74,11 +74,14 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.stretches)
 
+    def __iter__(self) -> Iterator[Stretch]:
+        return map(self.__getitem__, range(len(self)))
+
     def __getitem__(self, index: int) -> Stretch:
         samples = slice(*self.sample_bounds[index : index + 2])
         bases = slice(*self.base_bounds[index : index + 2])
         return Stretch(
-            np.asarray(self.signal[samples], np.float32) / self.unit,
+            np.divide(self.signal[samples], self.unit, dtype=np.float32).view(np.ndarray),
             np.asarray(self.bases[bases]),
             np.asarray(self.starts[bases]) - samples.start,
             int(self.stretches["locus"][index]),

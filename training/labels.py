@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from ..ext.resquiggle import align_to_levels, align_to_scores
 from .dataset import LOCUS_BASES, Stretch, locus_number
 from .pores import PoreTable
-from .sequence import NOT_A_BASE, encode, kmer_indices
+from .sequence import NOT_A_BASE, Columns, encode, kmer_indices
 
 BAND = 256
+TOLL = 0.5
+"""Steps are dear, or in a bad patch a wrong path would race ahead and pull the band with it."""
 PIECE_STEPS = 24_000
 """A read is aligned piece by piece, which bounds the memory and follows its drift."""
 PIECE_OVERLAP = 3000
@@ -21,7 +23,6 @@ SMOOTHING_BASES = 40
 MAX_GAP = 12
 """A longer insertion or deletion is more likely the reference's fault than the call's."""
 MIN_LOCAL_IDENTITY = 0.55
-INSERTION, DELETION = 1, 2
 MAX_DWELL = 1500
 MIN_STRETCH_SAMPLES = 1000
 
@@ -64,10 +65,13 @@ def label_call(aligner: Any, call: str, min_identity: float) -> Label | str:
     called = encode(call) % 4
     parts, done = [], 0
     for hit in sorted(kept, key=lambda hit: hit.q_st):
-        parts += [_untrusted(called[done : hit.q_st]), _label_hit(aligner, hit, called[hit.q_st : hit.q_en])]
+        parts += [_untrusted(called[done : hit.q_st]), _label_hit(aligner, hit, called)]
         done = hit.q_en
     parts.append(_untrusted(called[done:]))
-    return Label(np.concatenate([part.bases for part in parts]), np.concatenate([part.loci for part in parts]))
+    return Label(
+        np.concatenate([part.bases for part in parts]),
+        np.concatenate([part.loci for part in parts]),
+    )
 
 
 def _untrusted(bases: NDArray[np.uint8]) -> Label:
@@ -76,18 +80,17 @@ def _untrusted(bases: NDArray[np.uint8]) -> Label:
 
 def _label_hit(aligner: Any, hit: Any, called: NDArray[np.uint8]) -> Label:
     """Where the reference is plainly not the sample's, the call stays, since it fits the signal."""
-    reference = encode(aligner.seq(hit.ctg, hit.r_st, hit.r_en))
-    called = called if hit.strand > 0 else 3 - called[::-1]
-    lengths, operations = np.array(hit.cigar).T
-    in_call, in_reference = (np.repeat(operations != gap, lengths) for gap in (DELETION, INSERTION))
-    position = np.maximum(in_reference.cumsum() - 1, 0)
-    ours, theirs = called[np.maximum(in_call.cumsum() - 1, 0)], reference[position]
-    foreign = np.repeat((operations != 0) & (lengths > MAX_GAP), lengths) | (theirs == NOT_A_BASE)
-    foreign |= _smoothed(in_call & in_reference & (ours == theirs), 100) < MIN_LOCAL_IDENTITY
+    columns = Columns.of(aligner, hit, called)
+    position = columns.reference_position
+    ours, theirs = columns.called[columns.call_position], columns.reference[position]
+    foreign = (columns.gap_length > MAX_GAP) | (theirs == NOT_A_BASE)
+    foreign |= _smoothed(columns.matches, 100) < MIN_LOCAL_IDENTITY
     foreign = _smoothed(foreign, 2 * MAX_GAP) > 0
     bins = (hit.r_st + position) // LOCUS_BASES
-    numbers = [locus_number(hit.ctg, number * LOCUS_BASES) for number in range(bins[0], bins[-1] + 1)]
-    present = np.where(foreign, in_call, in_reference)
+    numbers = [
+        locus_number(hit.ctg, number * LOCUS_BASES) for number in range(bins[0], bins[-1] + 1)
+    ]
+    present = np.where(foreign, columns.in_call, columns.in_reference)
     bases = np.where(foreign, ours, theirs)[present]
     loci = np.where(foreign, -1, np.array(numbers)[bins - bins[0]])[present]
     return Label(bases, loci) if hit.strand > 0 else Label(3 - bases[::-1], loci[::-1])
@@ -126,11 +129,11 @@ def table_resquiggler(table: PoreTable, max_residual: float = 0.14) -> Resquiggl
 
         def align(piece: slice, first: int, starts: int) -> Positions:
             observed, expected = signal[piece], levels[first : first + PIECE_STEPS + BAND]
-            positions = align_to_levels(observed, expected, BAND, starts)
+            positions = align_to_levels(observed, expected, BAND, starts, TOLL)
             if positions[-1] - positions[0] > 50:
                 slope, intercept = np.polyfit(expected[positions[::4]], observed[::4], 1)
                 expected = (expected * np.clip(slope, 0.7, 1.4) + intercept).astype(np.float32)
-                positions = align_to_levels(observed, expected, BAND, starts)
+                positions = align_to_levels(observed, expected, BAND, starts, TOLL)
             misfit[piece] = np.minimum((observed - expected[positions]) ** 2, 1)
             return positions
 

@@ -23,10 +23,16 @@ def resquiggler_for(model: Model) -> Resquiggler:
             padded = np.pad(window, (0, -len(window) % model.length_step))
             posterior = posterior_of(network(padded[None]))[0, : len(window) // model.stride]
             is_last = start + model.window >= len(signal)
-            pieces.append(posterior[margin if start else 0 : None if is_last else hop // model.stride + margin])
+            pieces.append(
+                posterior[
+                    margin if start else 0 : None if is_last else hop // model.stride + margin
+                ]
+            )
         moves = np.concatenate(pieces)
         moves = moves.reshape(len(moves), 5, -1)
         moves /= moves.sum(1, keepdims=True) + 1e-35
         return np.log(np.maximum(moves, FLOOR, out=moves), out=moves).reshape(len(moves), -1)
 
-    return model_resquiggler(scores_of, model.stride, model.network["history"] if model.head == "crf" else 0)
+    return model_resquiggler(
+        scores_of, model.stride, model.network["history"] if model.head == "crf" else 0
+    )

@@ -45,7 +45,9 @@ class BatchedMuon(Optimizer):
             parameters, momentum = group["params"], group["momentum"]
             gradients = torch.stack([parameter.grad.flatten(1) for parameter in parameters])
             average = self.state[parameters[0]].setdefault("average", torch.zeros_like(gradients))
-            updates = _orthogonalise(gradients.lerp(average.lerp_(gradients, 1 - momentum), momentum))
+            updates = _orthogonalise(
+                gradients.lerp(average.lerp_(gradients, 1 - momentum), momentum)
+            )
             rate = group["lr"] * max(1, updates.shape[1] / updates.shape[2]) ** 0.5
             for parameter, update in zip(parameters, updates, strict=True):
                 parameter.mul_(1 - group["lr"] * group["weight_decay"])
@@ -63,7 +65,12 @@ def make_optimisers(network: Network, recipe: Recipe) -> list[Optimizer]:
         (hidden if inner and parameter.ndim > 1 else rest).append(parameter)
     return [
         BatchedMuon(hidden, recipe.learning_rate, recipe.weight_decay),
-        AdamW([{"params": rest, "share": ADAM_SHARE}], betas=(0.9, 0.98), weight_decay=0.005, fused=True),
+        AdamW(
+            [{"params": rest, "share": ADAM_SHARE}],
+            betas=(0.9, 0.98),
+            weight_decay=0.005,
+            fused=True,
+        ),
     ]
 
 

@@ -32,7 +32,9 @@ class PoreTable:
 def load_pore_table(path: Path) -> PoreTable:
     """Rows of a k-mer and its level. A header and further columns are ignored."""
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+        with (gzip.open if path.suffix == ".gz" else open)(
+            path, "rt", encoding="utf-8-sig"
+        ) as file:
             text = file.read()
     except (OSError, UnicodeError, EOFError) as error:
         raise InputError(f"cannot read the pore table {path}: {first_line(error)}") from error
@@ -42,7 +44,9 @@ def load_pore_table(path: Path) -> PoreTable:
     size = len(rows[0][0]) if rows else 0
     distinct = {row[0].upper() for row in rows if len(row[0]) == size}
     if not len(distinct) == len(rows) == 4**size:
-        raise InputError(f"{path} is not a pore table: it must list every k-mer once, with its level")
+        raise InputError(
+            f"{path} is not a pore table: it must list every k-mer once, with its level"
+        )
     kmers = encode("".join(row[0] for row in rows)).reshape(-1, size)
     levels = np.empty(4**size, np.float32)
     levels[kmers @ 4 ** np.arange(size)[::-1]] = [float(row[1]) for row in rows]

@@ -46,7 +46,9 @@ class Tally:
         """The first read sets the dataset's chemistry, and the rest must agree with it."""
         if chemistry.sample_rate is None:
             return False
-        own = Suitability(chemistry.molecule, chemistry.pore, chemistry.speed, (chemistry.sample_rate,))
+        own = Suitability(
+            chemistry.molecule, chemistry.pore, chemistry.speed, (chemistry.sample_rate,)
+        )
         if self.suitability is None:
             self.suitability = own
         elif self.suitability.mismatch(chemistry):
@@ -96,7 +98,9 @@ def is_bonito_folder(path: Path) -> bool:
 def bonito_jobs(folder: Path, resquiggler: Resquiggler, tally: Tally) -> Iterator[Job]:
     """Bonito's chunks record neither scaling nor timing, so each gets both afresh."""
 
-    def label(chunk: NDArray[Any], reference: NDArray[np.uint8], number: int) -> list[Stretch] | str:
+    def label(
+        chunk: NDArray[Any], reference: NDArray[np.uint8], number: int
+    ) -> list[Stretch] | str:
         if not (len(reference) and 1 <= reference.min() <= reference.max() <= 4):
             return "label is not A, C, G, T as 1-4"
         signal = chunk.astype(np.float32)
@@ -114,7 +118,9 @@ def bonito_jobs(folder: Path, resquiggler: Resquiggler, tally: Tally) -> Iterato
             listed = part / "indices.npy"
             rows = np.load(listed) if listed.exists() else np.arange(len(chunks))
         except (OSError, ValueError) as error:
-            raise InputError(f"cannot read Bonito's arrays in {part}: {first_line(error)}") from error
+            raise InputError(
+                f"cannot read Bonito's arrays in {part}: {first_line(error)}"
+            ) from error
         if not len(chunks) == len(references) == len(lengths) > rows.max(initial=0):
             raise InputError(f"Bonito's arrays in {part} differ in length")
         for row in rows:
@@ -149,7 +155,11 @@ def write_dataset(
     with building_folder(output) as folder:
         tally.kept_samples, bases = write_stretches(folder, kept(), compact)
         if not tally.kept_samples or tally.suitability is None:
-            reasons = ", ".join(f"{count} {reason}" for reason, count in tally.rejected.most_common())
+            reasons = ", ".join(
+                f"{count} {reason}" for reason, count in tally.rejected.most_common()
+            )
             raise InputError(f"no read could be labelled: {reasons or 'there were none to label'}")
         facts = {"reads": tally.kept_reads, "samples": tally.kept_samples, "bases": bases}
-        write_description(folder, tally.suitability, compact, **facts, rejected=dict(tally.rejected))
+        write_description(
+            folder, tally.suitability, compact, **facts, rejected=dict(tally.rejected)
+        )

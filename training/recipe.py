@@ -34,7 +34,7 @@ class Recipe:
     checkpoint_steps: int = 1000
     augmentation: Augmentation = field(default_factory=Augmentation)
     weights: dict[str, float] = field(default_factory=dict)
-    """By the name of a dataset or simulator. One not listed weighs its size in millions of samples."""
+    """By file name. A dataset that is not listed weighs its size in millions of samples."""
     credits: str = ""
     """Text for the model card."""
 
@@ -49,13 +49,17 @@ class Recipe:
         """With the settings of a recipe file, whose tables may be partial."""
         try:
             recipe = _changed(self, changes)
-        except ValueError as error:
+        except (ValueError, TypeError) as error:
             raise UsageError(str(error)) from error
         counts = (recipe.batch, recipe.window_frames, recipe.warmup_steps, recipe.checkpoint_steps)
-        if min(*counts, recipe.validation_windows, recipe.decay_fraction, recipe.learning_rate) <= 0:
+        if (
+            min(*counts, recipe.validation_windows, recipe.decay_fraction, recipe.learning_rate)
+            <= 0
+        ):
             raise UsageError("a recipe's counts and rates must be above 0")
-        if min(recipe.steps, recipe.minutes, *recipe.weights.values()) < 0:
-            raise UsageError("budgets and weights cannot be negative")
+        amounts = (recipe.steps, recipe.minutes, recipe.seed, *recipe.weights.values())
+        if not all(isinstance(amount, int | float) and amount >= 0 for amount in amounts):
+            raise UsageError("budgets, seeds and weights are numbers from 0 up")
         if recipe.window % recipe.network.length_step:
             multiple = recipe.network.length_step // recipe.network.stride
             raise UsageError(f"window_frames must be a multiple of {multiple}")
@@ -73,7 +77,9 @@ def _changed(settings: Any, changes: dict[str, Any]) -> Any:
             value = _changed(current, value)
         elif isinstance(value, list) or (kind is float and isinstance(value, int)):
             value = tuple(value) if isinstance(value, list) else float(value)
-        if not isinstance(value, type(current)) or (get_origin(kind) is Literal and value not in get_args(kind)):
+        if not isinstance(value, type(current)) or (
+            get_origin(kind) is Literal and value not in get_args(kind)
+        ):
             raise ValueError(f"the recipe's {name} cannot be {value!r}")
         checked[name] = value
     return replace(settings, **checked)
@@ -95,7 +101,9 @@ def preset_recipe(preset: str) -> Recipe:
 
 def fine_tuning_recipe(network: NetworkConfig, frames: int) -> Recipe:
     """Gentle enough that a small dataset does not undo what the model knows."""
-    return Recipe(network, window_frames=frames, learning_rate=2e-4, warmup_steps=30, checkpoint_steps=250)
+    return Recipe(
+        network, window_frames=frames, learning_rate=2e-4, warmup_steps=30, checkpoint_steps=250
+    )
 
 
 def read_recipe_file(path: Path) -> dict[str, Any]:

@@ -50,7 +50,12 @@ def _run_info(model: SignalModel, seed: int) -> pod5.RunInfo:
     )
 
 
-def _fragment(contigs: list[NDArray[np.uint8]], shares: NDArray[np.float64], length: int, random: np.random.Generator) -> NDArray[np.uint8]:
+def _fragment(
+    contigs: list[NDArray[np.uint8]],
+    shares: NDArray[np.float64],
+    length: int,
+    random: np.random.Generator,
+) -> NDArray[np.uint8]:
     contig = contigs[random.choice(len(contigs), p=shares)]
     start = random.integers(max(len(contig) - length, 0) + 1)
     bases = contig[start : start + length]
@@ -58,11 +63,18 @@ def _fragment(contigs: list[NDArray[np.uint8]], shares: NDArray[np.float64], len
 
 
 def write_simulated_reads(
-    model: SignalModel, output: Path, reads: int, mean_length: int, reference: Path | None = None, seed: int = 0
+    model: SignalModel,
+    output: Path,
+    reads: int,
+    mean_length: int,
+    reference: Path | None = None,
+    seed: int = 0,
 ) -> None:
     """Writes reads.pod5 and truth.fasta, of random sequence or of fragments of `reference`."""
     if reads < 1 or not 10 <= mean_length <= MAX_MEAN_LENGTH or seed < 0:
-        raise UsageError(f"simulate at least 1 read, of 10 to {MAX_MEAN_LENGTH:,} bases, with a seed from 0")
+        raise UsageError(
+            f"simulate at least 1 read, of 10 to {MAX_MEAN_LENGTH:,} bases, with a seed from 0"
+        )
     records = mappy.fastx_read(str(reference)) if reference else ()
     contigs = [bases[bases < 4] for bases in (encode(record[1]) for record in records)]
     sizes = np.array([len(contig) for contig in contigs], float)
@@ -79,11 +91,17 @@ def write_simulated_reads(
         for number in range(reads):
             length = max(int(random.gamma(4, mean_length / 4)), 10)
             if contigs:
-                bases = torch.from_numpy(_fragment(contigs, sizes / sizes.sum(), length, random)).long()[None]
+                bases = torch.from_numpy(
+                    _fragment(contigs, sizes / sizes.sum(), length, random)
+                ).long()[None]
             else:
                 bases = simulator.random_bases(1, length, torch_random)
-            bounds = functional.pad(simulator.dwells(bases, torch_random).double().cumsum(1), (1, 0))
-            signal = simulator.signal(bases, bounds[:, :-1], int(bounds[0, -1]) + 1, torch_random)[0]
+            bounds = functional.pad(
+                simulator.dwells(bases, torch_random).double().cumsum(1), (1, 0)
+            )
+            signal = simulator.signal(bases, bounds[:, :-1], int(bounds[0, -1]) + 1, torch_random)[
+                0
+            ]
             read_id, channel = UUID(bytes=random.bytes(16), version=4), random.integers(len(clock))
             read = pod5.Read(
                 read_id=read_id,
@@ -94,7 +112,9 @@ def write_simulated_reads(
                 median_before=220.0,
                 end_reason=pod5.EndReason(pod5.EndReasonEnum.SIGNAL_POSITIVE, False),
                 run_info=run,
-                signal=np.rint((MEDIAN_PA + DEVIATION_PA * signal.numpy()) / PA_A_STEP).astype(np.int16),
+                signal=np.rint((MEDIAN_PA + DEVIATION_PA * signal.numpy()) / PA_A_STEP).astype(
+                    np.int16
+                ),
             )
             writer.add_read(read)
             clock[channel] += len(signal) + run.sample_rate

@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ FORMAT_VERSION = 1
 MARGIN = 24
 """No table reaches further than this from its base."""
 QUANTILES = 512
+SEQUENCE_ORDER = 5
+POOL_CHAINS, POOL_LENGTH = 2000, 2000
 TERMS = ("level", "log_noise", "log_dwell")
 
 Floats = NDArray[np.float32]
@@ -55,8 +57,8 @@ class Spread:
     noise_correlation: float = 0.2
     read_noise: float = 0.15
     read_speed: float = 0.12
-    response: list[float] = field(default_factory=lambda: [0.0, 0.1, 0.8, 0.1, 0.0])
-    """The filter that rounds the steps between levels."""
+    response: list[float] = field(default_factory=lambda: [0.0, 0.0, 1.0, 0.0, 0.0])
+    """The filter that rounds a step, beyond what its falling within a sample does."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,10 @@ class SignalModel:
     dwell_quantiles: Floats
     """Of a base's dwell in samples, as a multiple of its context's."""
     spread: Spread
+    next_base: Floats = field(
+        default_factory=lambda: np.full((1, 4**SEQUENCE_ORDER, 4), 0.25, np.float32)
+    )
+    """[genomes, contexts, 4]: a Markov chain of each dataset's sequence."""
 
     @classmethod
     def from_table(cls, table: PoreTable, suitability: Suitability) -> "SignalModel":
@@ -85,6 +91,15 @@ class SignalModel:
             Spread(),
         )
 
+    def retimed(self, suitability: Suitability) -> "SignalModel":
+        """For the same pore at another sample rate or speed."""
+        old, new = (
+            each.sample_rates[0] / (each.speed or suitability.speed or 1)
+            for each in (self.suitability, suitability)
+        )
+        slower = Term(0, np.full(4, np.log(new / old), np.float32))
+        return replace(self, suitability=suitability, log_dwell=[*self.log_dwell, slower])
+
     def save(self, path: Path) -> None:
         terms: dict[str, list[Term]] = {name: getattr(self, name) for name in TERMS}
         description = {
@@ -93,9 +108,17 @@ class SignalModel:
             "spread": vars(self.spread),
             **{name: [term.first for term in terms[name]] for name in TERMS},
         }
-        arrays: dict[str, Any] = {f"{name}_{n}": term.values for name in TERMS for n, term in enumerate(terms[name])}
+        arrays: dict[str, Any] = {
+            f"{name}_{n}": term.values for name in TERMS for n, term in enumerate(terms[name])
+        }
         with building_file(path) as draft, draft.open("wb") as file:
-            np.savez_compressed(file, description=json.dumps(description), dwell=self.dwell_quantiles, **arrays)
+            np.savez_compressed(
+                file,
+                description=json.dumps(description),
+                dwell=self.dwell_quantiles,
+                next_base=self.next_base,
+                **arrays,
+            )
 
     @classmethod
     def load(cls, path: Path) -> "SignalModel":
@@ -105,37 +128,66 @@ class SignalModel:
                 if description["format_version"] > FORMAT_VERSION:
                     raise InputError(f"{path} was made by a newer CATCaller: upgrade to use it")
                 level, noise, dwell = (
-                    [Term(first, stored[f"{name}_{n}"]) for n, first in enumerate(description[name])]
+                    [
+                        Term(first, stored[f"{name}_{n}"])
+                        for n, first in enumerate(description[name])
+                    ]
                     for name in TERMS
                 )
                 suitability = Suitability.from_dict(description["chemistry"])
-                return cls(suitability, level, noise, dwell, stored["dwell"], Spread(**description["spread"]))
+                return cls(
+                    suitability,
+                    level,
+                    noise,
+                    dwell,
+                    stored["dwell"],
+                    Spread(**description["spread"]),
+                    stored["next_base"],
+                )
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            raise InputError(f"{path} is neither a dataset nor a signal model: {first_line(error)}") from error
+            raise InputError(
+                f"{path} is neither a dataset nor a signal model: {first_line(error)}"
+            ) from error
 
 
 def quantiles(values: NDArray[np.floating]) -> Floats:
     return np.quantile(values, (np.arange(QUANTILES) + 0.5) / QUANTILES).astype(np.float32)
 
 
+def _sequence_pool(next_base: Floats) -> NDArray[np.uint8]:
+    """A chain cannot be drawn in parallel along its length, so windows are cut from this."""
+    random = np.random.default_rng(0)
+    thresholds, genome = next_base.cumsum(2)[..., :3], np.arange(POOL_CHAINS) % len(next_base)
+    pool, context = np.empty((POOL_LENGTH, POOL_CHAINS), np.uint8), np.zeros(POOL_CHAINS, int)
+    for bases in pool:
+        bases[:] = (random.random((POOL_CHAINS, 1)) > thresholds[genome, context]).sum(1)
+        context = (4 * context + bases) % 4**SEQUENCE_ORDER
+    return pool.T.ravel()
+
+
 class Simulator:
     def __init__(self, model: SignalModel, device: torch.device) -> None:
         self._spread, self._device = model.spread, device
         self._terms = {
-            name: [(term, torch.from_numpy(term.values).to(device)) for term in getattr(model, name)]
+            name: [
+                (term, torch.from_numpy(term.values).to(device)) for term in getattr(model, name)
+            ]
             for name in TERMS
         }
         self._dwell_quantiles = torch.from_numpy(model.dwell_quantiles).to(device)
         memory = model.spread.noise_correlation ** torch.arange(7.0, -1, -1, device=device)
         self._noise_filter = (memory / memory.norm())[None, None]
         self._response = torch.tensor(model.spread.response, device=device)[None, None]
+        self._pool = torch.from_numpy(_sequence_pool(model.next_base)).to(device)
 
     def _sum(self, name: str, bases: Tensor) -> Tensor:
         padded, count = functional.pad(bases, (MARGIN, MARGIN)), bases.shape[1]
         total = torch.zeros(bases.shape, device=self._device)
         for term, values in self._terms[name]:
             kmers = padded[:, MARGIN + term.first :].unfold(1, term.size, 1)[:, :count]
-            total += values[(kmers * 4 ** torch.arange(term.size - 1, -1, -1, device=self._device)).sum(2)]
+            total += values[
+                (kmers * 4 ** torch.arange(term.size - 1, -1, -1, device=self._device)).sum(2)
+            ]
         return total
 
     def _normal(self, random: Generator, *shape: int) -> Tensor:
@@ -149,22 +201,33 @@ class Simulator:
 
     def signal(self, bases: Tensor, starts: Tensor, samples: int, random: Generator) -> Tensor:
         spread, reads = self._spread, len(bases)
-        levels = self._sum("level", bases) + spread.level * self._normal(random, *bases.shape)
-        log_noise = self._sum("log_noise", bases) + spread.noise * self._normal(random, *bases.shape)
-        noise = (log_noise + spread.read_noise * self._normal(random, reads, 1)).exp()
-        times = torch.arange(samples, device=self._device, dtype=starts.dtype).repeat(reads, 1)
-        base = (torch.searchsorted(starts, times + 0.5) - 1).clamp(min=0)
+        roughness = (spread.read_noise * self._normal(random, reads, 1)).exp()
+        levels = self._sum("level", bases) + spread.level * roughness * self._normal(
+            random, *bases.shape
+        )
+        log_noise = self._sum("log_noise", bases) + spread.noise * self._normal(
+            random, *bases.shape
+        )
+        noise = log_noise.exp() * roughness
+        # A sample is the mean current over its interval, wherever in it a step falls.
+        starts = starts.double()
+        times = torch.arange(samples + 1, device=self._device, dtype=starts.dtype).repeat(reads, 1)
+        base = (torch.searchsorted(starts, times, right=True) - 1).clamp(min=0)
+        charge = functional.pad((levels[:, :-1] * starts.diff()).cumsum(1), (1, 0))
+        charge = charge.gather(1, base) + (times - starts.gather(1, base)) * levels.gather(1, base)
         reach = self._response.shape[2] // 2
-        steps = functional.pad(levels.gather(1, base)[:, None], (reach, reach), "replicate")
+        steps = functional.pad(charge.diff().float()[:, None], (reach, reach), "replicate")
         white = self._normal(random, reads, 1, samples + self._noise_filter.shape[2] - 1)
         coloured = functional.conv1d(white, self._noise_filter)[:, 0]
-        return functional.conv1d(steps, self._response)[:, 0] + coloured * noise.gather(1, base)
+        return functional.conv1d(steps, self._response)[:, 0] + coloured * noise.gather(
+            1, base[:, 1:]
+        )
 
     def random_bases(self, reads: int, count: int, random: Generator) -> Tensor:
-        """With GC contents as varied as genomes', and now and then a repeated base."""
-        gc = (0.48 + 0.09 * self._normal(random, reads, 1)).clamp(0.15, 0.85)
-        bases = torch.multinomial(torch.cat([1 - gc, gc, gc, 1 - gc], 1), count, True, generator=random)
-        return torch.where(self._normal(random, reads, count) > 1.8, bases.roll(1, 1), bases)
+        first = torch.randint(len(self._pool), (reads, 1), generator=random, device=self._device)
+        return self._pool[
+            (first + torch.arange(count, device=self._device)) % len(self._pool)
+        ].long()
 
     def draw(self, windows: int, samples: int, bases: int, random: Generator) -> Excerpts:
         sequence = self.random_bases(windows, MARGIN + max(bases, samples // 3) + MARGIN, random)

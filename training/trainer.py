@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -95,7 +96,7 @@ class _Stepper:
             torch.nn.SyncBatchNorm.convert_sync_batchnorm(self.network)
         self._forward: Callable[[Tensor], Tensor] = self.network
         if recipe.compile:
-            options: dict[str, str | int | bool] = {"cpp.use_decompose_tanh": True}
+            options: dict[str, Any] = {"cpp.use_decompose_tanh": True}
             self._forward = torch.compile(self.network, dynamic=False, options=options)
         self._type = _mixed_type(device) if recipe.precision == "mixed" else None
         self._scaler = torch.GradScaler(device.type, enabled=self._type is torch.float16)
@@ -108,7 +109,11 @@ class _Stepper:
     def step(self, batch: Batch, rate: float, seconds: float) -> tuple[float, int, float]:
         """Gives the loss, the windows dropped, and `seconds` as all processes agree on it."""
         windows = len(batch.signal)
-        size = max(CPU_SAMPLES_A_PASS // self.recipe.window, 1) if self.device.type == "cpu" else windows
+        size = (
+            max(CPU_SAMPLES_A_PASS // self.recipe.window, 1)
+            if self.device.type == "cpu"
+            else windows
+        )
         totals = torch.tensor([0, 0, seconds / self.ranks], device=self.device)
         self.network.zero_grad()
         for first in range(0, windows, size):
@@ -122,7 +127,10 @@ class _Stepper:
         parameters = list(self.network.parameters())
         if self.ranks > 1:
             # The networks are small, so one exchange after the backward pass is the cheapest.
-            shared = [totals, *(parameter.grad for parameter in parameters if parameter.grad is not None)]
+            shared = [
+                totals,
+                *(parameter.grad for parameter in parameters if parameter.grad is not None),
+            ]
             flat = torch.cat([tensor.flatten() for tensor in shared])
             distributed.all_reduce(flat)
             for tensor, summed in zip(shared, flat.split([t.numel() for t in shared]), strict=True):
@@ -173,8 +181,14 @@ def _open_run(folder: Path, recipe: Recipe, corpus: Corpus, start: Start | None)
             raise OutputError(f"{folder} holds something other than a training run")
         return fresh
     state = Checkpoint.load(folder / LATEST)
-    differing = [key for key, value in state.recipe.items() if key not in BUDGETS and fresh.recipe[key] != value]
-    differing += [key for key in ("sources", "started_from") if vars(state)[key] != vars(fresh)[key]]
+    differing = [
+        key
+        for key, value in state.recipe.items()
+        if key not in BUDGETS and fresh.recipe[key] != value
+    ]
+    differing += [
+        key for key in ("sources", "started_from") if vars(state)[key] != vars(fresh)[key]
+    ]
     if differing:
         raise OutputError(f"{folder} holds a run with other settings ({', '.join(differing)})")
     logger.info("resuming at step %d", state.step)
@@ -183,7 +197,9 @@ def _open_run(folder: Path, recipe: Recipe, corpus: Corpus, start: Start | None)
 
 
 def _fraction_spent(recipe: Recipe, state: Checkpoint) -> float:
-    return max(state.step / (recipe.steps or math.inf), state.seconds / 60 / (recipe.minutes or math.inf))
+    return max(
+        state.step / (recipe.steps or math.inf), state.seconds / 60 / (recipe.minutes or math.inf)
+    )
 
 
 def train(
@@ -194,7 +210,7 @@ def train(
     device_name: str = "auto",
     on_progress: Callable[[Status], None] = lambda status: None,
 ) -> Checkpoint:
-    """Train until the recipe's budget is spent, going on from `folder`'s checkpoint if it has one."""
+    """Train until the recipe's budget is spent, going on from any checkpoint in `folder`."""
     if not recipe.steps and not recipe.minutes:
         raise UsageError("give a budget in steps or minutes")
     device = pick_device(device_name)
@@ -208,7 +224,9 @@ def train(
         own = slice(rank * recipe.batch // ranks, (rank + 1) * recipe.batch // ranks)
         stepper = _Stepper(state, recipe, device, ranks)
         threads = torch.get_num_threads()
-        kind = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{threads}-thread CPU"
+        kind = (
+            torch.cuda.get_device_name(device) if device.type == "cuda" else f"{threads}-thread CPU"
+        )
         state.device = f"{ranks} x {kind}"
         log = None
         if rank == 0:
@@ -249,17 +267,32 @@ def train(
 
 
 def _checkpoint(
-    stepper: _Stepper, validation: Batch, state: Checkpoint, folder: Path, log: SummaryWriter, loss: float
+    stepper: _Stepper,
+    validation: Batch,
+    state: Checkpoint,
+    folder: Path,
+    log: SummaryWriter,
+    loss: float,
 ) -> None:
     validation_loss = stepper.validate(validation, state)
     if not math.isfinite(validation_loss):
-        raise ModelError(f"the validation loss is not finite; {folder / LATEST} is the last good checkpoint")
+        raise ModelError(
+            f"the validation loss is not finite; {folder / LATEST} is the last good checkpoint"
+        )
     log.add_scalar("validation/loss", validation_loss, state.step)
     log.add_scalar("validation/identity", state.identity, state.step)
     state.weights = stepper.network.state_dict()
     state.optimisers = [part.state_dict() for part in stepper.stateful]
     state.save(folder / LATEST)
     logger.info(
-        "step %d, %.1f min: loss %.4f, validation loss %.4f and identity %.2f%%, %d windows dropped",
-        *(state.step, state.seconds / 60, loss, validation_loss, state.identity, state.dropped_windows),
+        "step %d, %.1f min: loss %.4f, validation loss %.4f and identity %.2f%%, "
+        "%d windows dropped",
+        *(
+            state.step,
+            state.seconds / 60,
+            loss,
+            validation_loss,
+            state.identity,
+            state.dropped_windows,
+        ),
     )

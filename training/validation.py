@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import edlib
 import numpy as np
@@ -22,9 +23,9 @@ class Accuracy:
     """The median over windows, in percent."""
     raw_errors: NDArray[np.float32]
     """For each called base, the decoder's own chance of error."""
-    wrong: NDArray[np.float64]
+    wrong: NDArray[Any]
     """For each called base, the wrong alignment columns that fall to it, and all of them."""
-    columns: NDArray[np.float64]
+    columns: NDArray[Any]
 
     def calibration(self) -> Calibration:
         """The likeliest scale, with the bias at which the mean error comes out right."""
@@ -33,7 +34,7 @@ class Accuracy:
         # Errors are predicted for called bases, but counted over columns.
         target = self.wrong.sum() / self.columns.sum()
 
-        def predicted(calibration: Calibration) -> NDArray[np.float32]:
+        def predicted(calibration: Calibration) -> NDArray[Any]:
             return 10 ** (-calibration.phred(self.raw_errors) / 10)
 
         def with_bias(scale: float) -> Calibration:
@@ -46,16 +47,20 @@ class Accuracy:
 
         def likelihood(calibration: Calibration) -> float:
             errors = predicted(calibration)
-            return self.wrong @ np.log(errors) + (self.columns - self.wrong) @ np.log1p(-errors)
+            return float(
+                self.wrong @ np.log(errors) + (self.columns - self.wrong) @ np.log1p(-errors)
+            )
 
         return max((with_bias(step / 20) for step in range(4, 31)), key=likelihood)
 
 
-def _column_errors(call: str, truth: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _column_errors(call: str, truth: str) -> tuple[NDArray[Any], NDArray[Any]]:
     cigar = edlib.align(call, truth, mode="HW", task="path")["cigar"]
     operations = np.array(list("".join(op * int(n) for n, op in re.findall(r"(\d+)(\D)", cigar))))
     owner = np.maximum(np.cumsum(operations != "D") - 1, 0)
-    return np.bincount(owner, operations != "=", len(call)), np.bincount(owner, None, len(call)) * 1.0
+    return np.bincount(owner, operations != "=", len(call)), np.bincount(
+        owner, None, len(call)
+    ) * 1.0
 
 
 def label_texts(batch: Batch) -> list[str]:
@@ -69,11 +74,14 @@ def measure_accuracy(
     signal: NDArray[np.float32],
     truths: list[str],
 ) -> Accuracy:
-    identities, raw_errors, wrong, columns = [], [np.empty(0, np.float32)], [[]], [[]]
+    identities: list[float] = []
+    raw_errors, wrong, columns = [np.empty(0, np.float32)], [np.empty(0)], [np.empty(0)]
     for first in range(0, len(signal), 16):
         posterior = posterior_of(scores_of(signal[first : first + 16]))
         frames = np.full(len(posterior), posterior.shape[1], np.int32)
-        for bases, errors, truth in zip(*beam_search(posterior, frames), truths[first:], strict=False):
+        for bases, errors, truth in zip(
+            *beam_search(posterior, frames), truths[first:], strict=False
+        ):
             called = np.flatnonzero(bases)[EDGE_BASES:-EDGE_BASES]
             # The truth's ends are free, so a call that is far too short would score well.
             if len(called) < max(len(truth) // 2 - 2 * BAND - 2 * EDGE_BASES, 1):

@@ -44,9 +44,12 @@ def load_gpu_backend(name: str) -> GpuBackend:
 def batch_for_memory(free_bytes: int, model: Model, streams: int, value_bytes: int) -> int:
     """From a generous estimate of a frame's activations. Running out only halves the batch."""
     attention = 2 * model.network["attention_heads"] * (model.network["span"] or model.frames)
-    frame_bytes = value_bytes * (24 * model.network["width"] + attention) + 9 * model.scores_per_frame
+    frame_bytes = (
+        value_bytes * (24 * model.network["width"] + attention) + 9 * model.scores_per_frame
+    )
     fitting = int(MEMORY_SHARE * free_bytes / (streams * model.frames * frame_bytes))
-    return max(min(fitting, MAX_BATCH_SAMPLES // model.window) // 8 * 8, 1)
+    # A power of two, so that a little less free memory does not call for a new engine.
+    return 1 << max(min(fitting, MAX_BATCH_SAMPLES // model.window), 1).bit_length() - 1
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,9 @@ class Hardware:
         """The slots, and the windows in a batch."""
         if self.backend is None:
             slot = CpuSlot(model, graph_in(model, self.precision))
-            return [lambda _: nullcontext(slot)] * settings.cores, settings.batch_size or BATCH_WINDOWS
+            return [
+                lambda _: nullcontext(slot)
+            ] * settings.cores, settings.batch_size or BATCH_WINDOWS
         free = min(self.backend.describe(gpu.index).free_bytes for gpu in self.gpus)
         value_bytes = 2 if self.precision == "fp16" else 4
         size = settings.batch_size or batch_for_memory(free, model, settings.streams, value_bytes)
@@ -78,7 +83,9 @@ class Hardware:
 
 def _gpu_indices(device: str, count: int) -> list[int]:
     if not count:
-        raise DeviceError("no CUDA GPU is usable; `catcaller doctor` says why, and `-x cpu` needs none")
+        raise DeviceError(
+            "no CUDA GPU is usable; `catcaller doctor` says why, and `-x cpu` needs none"
+        )
     if device in ("auto", "cuda", "cuda:all"):
         return list(range(count))
     indices = list(dict.fromkeys(map(int, device.removeprefix("cuda:").split(","))))
@@ -108,7 +115,9 @@ def choose_hardware(settings: Settings, model: Model) -> Hardware:
     """Only `auto` for both device and back end may settle for the CPU."""
     device, backend = settings.device, settings.backend
     if not re.fullmatch(r"auto|cpu|cuda(:all|:\d+(,\d+)*)?", device):
-        raise UsageError(f"'{device}' is no device: use auto, cpu, cuda:all or numbers as in cuda:0,1")
+        raise UsageError(
+            f"'{device}' is no device: use auto, cpu, cuda:all or numbers as in cuda:0,1"
+        )
     if backend not in ("auto", *GPU_BACKENDS):
         raise UsageError(f"'{backend}' is no back end: use auto, {', '.join(GPU_BACKENDS)}")
     precision = model.precision if settings.precision == "auto" else settings.precision

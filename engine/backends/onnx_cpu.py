@@ -46,7 +46,9 @@ class CpuNetwork:
 
     def __call__(self, signal: NDArray[np.float32]) -> NDArray[np.float32]:
         try:
-            (scores,) = self._session.run(None, {INPUT: signal.astype(self._input_type, copy=False)})
+            (scores,) = self._session.run(
+                None, {INPUT: signal.astype(self._input_type, copy=False)}
+            )
         except Exception as error:
             raise ModelError(f"ONNX Runtime cannot run the model: {first_line(error)}") from error
         return scores.astype(np.float32, copy=False)
@@ -62,7 +64,9 @@ class CpuSlot:
         scores = self._network(np.zeros((1, model.length_step), np.float32))
         shape = (1, model.length_step // model.stride, model.scores_per_frame)
         if scores.shape != shape or not np.isfinite(scores).all():
-            raise ModelError(f"the graph in {model.path} does not give the scores that it describes")
+            raise ModelError(
+                f"the graph in {model.path} does not give the scores that it describes"
+            )
 
     def run(self, windows: Windows) -> Iterator[Posterior]:
         step, stride = self._model.length_step, self._model.stride

@@ -23,7 +23,7 @@ def probe_windows(model: Model, count: int) -> Windows:
     """Random steps, about as long and as noisy as DNA's."""
     random = np.random.default_rng(0)
     windows = Windows.empty(count, model.window)
-    steps = np.cumsum(random.random(windows.signal.shape) < 0.11, axis=1)
+    steps = np.cumsum(random.random(windows.signal.shape) < 0.11, axis=1, dtype=np.int64)
     levels = np.take_along_axis(random.uniform(-100, 100, (count, model.window + 1)), steps, 1)
     windows.signal[:] = 500 + levels + random.normal(0, 10, steps.shape)
     windows.scaling[:] = 500, 65

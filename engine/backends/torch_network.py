@@ -21,6 +21,8 @@ def build_network(config: NetworkConfig, weights: dict[str, Tensor]) -> Network:
 
 def load_network(model: Model) -> Network:
     try:
-        return build_network(NetworkConfig.from_dict(model.network), load_file(model.path / WEIGHTS))
+        return build_network(
+            NetworkConfig.from_dict(model.network), load_file(model.path / WEIGHTS)
+        )
     except (OSError, SafetensorError, ValueError, TypeError) as error:
         raise ModelError(f"cannot load the weights in {model.path}: {first_line(error)}") from error

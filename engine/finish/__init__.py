@@ -44,7 +44,9 @@ class Finisher:
             return [Barcode(kit, name, sequence) for name, sequence in sequences.items()]
         listed: dict[str, Barcode] = {}
         for sample in filter(lambda sample: sample.applies_to(run), self._samples):
-            barcode = Barcode(kit, sample.barcode, sequences[sample.barcode], sample.alias, sample.sample_type)
+            barcode = Barcode(
+                kit, sample.barcode, sequences[sample.barcode], sample.alias, sample.sample_type
+            )
             if listed.setdefault(sample.barcode, barcode).alias != sample.alias:
                 raise UsageError(
                     f"the sample sheet, line {sample.line}: {sample.barcode} has several aliases, "
@@ -52,7 +54,8 @@ class Finisher:
                 )
         if not listed:
             raise UsageError(
-                f"the sample sheet has no row for flow cell '{run.flow_cell_id}' or position '{run.device_id}'"
+                f"the sample sheet has no row for flow cell '{run.flow_cell_id}' "
+                f"or position '{run.device_id}'"
             )
         return list(listed.values())
 

@@ -24,7 +24,9 @@ def _rapid_barcodes() -> Classifier:
 def front_adapter_end(sequence: str, spare_barcodes: bool = False) -> int:
     """0 where there is none. A rapid barcode lies before the rapid adapter, and goes with it
     unless it is spared for demultiplexing later."""
-    (ligation, rapid), (ligation_end, rapid_end) = (row.tolist() for row in _FRONT.search(sequence[:RAPID_REACH]))
+    (ligation, rapid), (ligation_end, rapid_end) = (
+        row.tolist() for row in _FRONT.search(sequence[:RAPID_REACH])
+    )
     if rapid <= RAPID_EDITS and not (spare_barcodes and _rapid_barcodes()(sequence).front):
         return rapid_end
     return ligation_end if ligation <= LIGATION_EDITS and ligation_end <= LIGATION_REACH else 0

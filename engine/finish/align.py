@@ -13,7 +13,9 @@ def load_aligner(reference: Path) -> Any:
 
     aligner = mappy.Aligner(str(reference), preset="map-ont") if reference.is_file() else None
     if not aligner or not aligner.n_seq:
-        raise InputError(f"cannot read the reference {reference}: it must be FASTA or a minimap2 index")
+        raise InputError(
+            f"cannot read the reference {reference}: it must be FASTA or a minimap2 index"
+        )
     if len(set(aligner.seq_names)) < aligner.n_seq:
         raise InputError(f"the reference {reference} has two sequences of the same name")
     return aligner

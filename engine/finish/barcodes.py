@@ -55,7 +55,9 @@ class Classifier:
         patterns, self._rests = [], []
         for end in kit.ends[: 1 if kit.ends[0] == kit.ends[-1] else 2]:
             flank = min(FLANK_BASES, (MAX_PATTERN - max(map(len, end.barcodes.values()))) // 2)
-            patterns += [end.outer[-flank:] + end.barcodes[name] + end.inner[:flank] for name in names]
+            patterns += [
+                end.outer[-flank:] + end.barcodes[name] + end.inner[:flank] for name in names
+            ]
             rest = end.inner[flank:]
             self._rests.append((Patterns([rest[-MAX_PATTERN:]]), len(rest)) if rest else None)
         self._patterns, self._lengths = Patterns(patterns), list(map(len, patterns))
@@ -66,13 +68,17 @@ class Classifier:
         variant, number = divmod(best, self._count)
         distance, length = int(distances[best]), int(ends[best])
         error = distance / self._lengths[best]
-        distances[number :: self._count] = distance + SURE_LEAD - 1 if self._count == 1 else MAX_PATTERN
+        distances[number :: self._count] = (
+            distance + SURE_LEAD - 1 if self._count == 1 else MAX_PATTERN
+        )
         lead = int(np.minimum.reduce(distances)) - distance
         if lead < (MIN_LEAD if error <= MAX_ERROR else SURE_LEAD):
             return None
         if rest := self._rests[variant]:
             pattern, size = rest
-            (rest_distance,), (rest_end,) = pattern.search(text[length : length + size * 5 // 4 + 2])
+            (rest_distance,), (rest_end,) = pattern.search(
+                text[length : length + size * 5 // 4 + 2]
+            )
             length += int(rest_end) if rest_distance <= FLANK_ERROR * size else size * 3 // 4
         return _Match(number, 1 - error, length, lead >= SURE_LEAD)
 

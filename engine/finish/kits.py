@@ -61,13 +61,17 @@ def _arrange(name: str, entry: dict[str, Any], numbers: range, sequences: dict[s
         barcodes = {}
         for number in numbers:
             if (key := pattern % number) not in sequences:
-                raise ValueError(f"there is no sequence for {key}: give it with --barcode-sequences")
+                raise ValueError(
+                    f"there is no sequence for {key}: give it with --barcode-sequences"
+                )
             if len(sequences[key]) > MAX_BARCODE_BASES:
                 raise ValueError(f"{key} is longer than {MAX_BARCODE_BASES} bases")
             barcodes[f"barcode{number:02}"] = _bases(sequences[key], key)
         unlisted = [barcode for barcode, sequence in barcodes.items() if not sequence]
-        flanks = (_bases(entry.get(key, ""), key) for key in (f"mask{side}_front", f"mask{side}_rear"))
-        ends.append(End(*flanks, {barcode: bases for barcode, bases in barcodes.items() if bases}))
+        outer, inner = (
+            _bases(entry.get(key, ""), key) for key in (f"mask{side}_front", f"mask{side}_rear")
+        )
+        ends.append(End(outer, inner, {barcode: bases for barcode, bases in barcodes.items() if bases}))
     return Kit(name, tuple(ends), tuple(unlisted))
 
 
@@ -84,7 +88,9 @@ def load_kit(kit: str | Path, sequences_file: str | Path | None = None) -> Kit:
         for entry in _catalogue()["arrangements"]:
             if name in entry["kits"]:
                 first, last = entry["kits"][name]
-                return _arrange(name, entry, range(first, last + 1), shipped | entry.get("replaced", {}) | own)
+                return _arrange(
+                    name, entry, range(first, last + 1), shipped | entry.get("replaced", {}) | own
+                )
         if Path(kit).is_file() or Path(kit).suffix == ".toml":
             entry = tomllib.loads(read_text(Path(kit)))["arrangement"]
             numbers = range(entry["first_index"], entry["last_index"] + 1)

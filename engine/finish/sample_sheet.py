@@ -21,7 +21,10 @@ class Sample:
 
     def applies_to(self, run: RunInfo) -> bool:
         """By flow cell, else by position. A run that states neither cannot be ruled out."""
-        for own, stated in ((self.flow_cell_id, run.flow_cell_id), (self.position_id, run.device_id)):
+        for own, stated in (
+            (self.flow_cell_id, run.flow_cell_id),
+            (self.position_id, run.device_id),
+        ):
             if own and stated:
                 return own == stated.upper()
         return True
@@ -29,12 +32,16 @@ class Sample:
 
 def read_sample_sheet(path: Path, kit: Kit) -> list[Sample]:
     rows = read_rows(path, "barcode")
-    start = next((n for n, (_, cells) in enumerate(rows) if "barcode" in map(column_name, cells)), None)
+    start = next(
+        (n for n, (_, cells) in enumerate(rows) if "barcode" in map(column_name, cells)), None
+    )
     if start is None:
         raise InputError(f"{path} has no header row with a 'barcode' column")
     header = [column_name(cell) for cell in rows[start][1]]
     if repeated := {name for name in header if name and header.count(name) > 1}:
-        raise InputError(f"{path}, line {rows[start][0]}: the column '{min(repeated)}' is there twice")
+        raise InputError(
+            f"{path}, line {rows[start][0]}: the column '{min(repeated)}' is there twice"
+        )
     samples: dict[tuple[str, str, str], Sample] = {}
     spellings: dict[str, str] = {}
     for line, cells in rows[start + 1 :]:
@@ -42,7 +49,9 @@ def read_sample_sheet(path: Path, kit: Kit) -> list[Sample]:
             if any(cells[len(header) :]):
                 raise ValueError("it has more cells than the header")
             sample = _sample(line, dict(zip(header, cells, strict=False)), kit)
-            earlier = samples.setdefault((sample.barcode, sample.flow_cell_id, sample.position_id), sample)
+            earlier = samples.setdefault(
+                (sample.barcode, sample.flow_cell_id, sample.position_id), sample
+            )
             if earlier.alias != sample.alias:
                 raise ValueError(f"{sample.barcode} has another alias on line {earlier.line}")
             # Their folders would be one on a disk that ignores case.
@@ -60,7 +69,9 @@ def _sample(line: int, row: dict[str, str], kit: Kit) -> Sample:
     number = re.fullmatch(r"(?:barcode|bc|nb|rb|bp)?[ _]?(\d+)(?:[.,]0+)?", text, re.I)
     barcode = f"barcode{int(number[1]):02}" if number else ""
     if barcode in kit.unlisted:
-        raise ValueError(f"the sequence of {barcode} is not public: give it with --barcode-sequences")
+        raise ValueError(
+            f"the sequence of {barcode} is not public: give it with --barcode-sequences"
+        )
     if barcode not in kit.ends[0].barcodes:
         raise ValueError(f"'{text}' is not a barcode of {kit.name}")
     named = {canonical_kit_name(name) for name in row.get("kit", "").split()} & set(kit_names())

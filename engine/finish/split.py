@@ -39,7 +39,9 @@ def split_call(call: Call, signal: NDArray[np.int16]) -> list[Call]:
         before, after = np.searchsorted(base_starts, (spike[0], spike[-1] + 1)).tolist()
         if min(before - first, len(call.sequence) - after) < MIN_CHILD_BASES:
             continue
-        clear = np.count_nonzero(called[spike] > call.shift + CLEAR_LEVEL * call.scale) >= CLEAR_SAMPLES
+        clear = (
+            np.count_nonzero(called[spike] > call.shift + CLEAR_LEVEL * call.scale) >= CLEAR_SAMPLES
+        )
         if clear or front_adapter_end(call.sequence[after : after + RAPID_REACH]):
             spans.append((first, before, int(spike[0]) // call.stride))
             first = after

@@ -39,7 +39,9 @@ class SignalFile(ABC):
         """A fault of the file that leaves its numbered reads usable."""
         return None
 
-    def reads(self, indices: range, wanted: frozenset[str] | None) -> Iterator[Read | Skipped | None]:
+    def reads(
+        self, indices: range, wanted: frozenset[str] | None
+    ) -> Iterator[Read | Skipped | None]:
         """One item for each index: None where the read is not `wanted`."""
         for index in indices:
             read_id = None

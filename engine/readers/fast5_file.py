@@ -21,11 +21,15 @@ def _text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _end_reason(attributes: h5py.AttributeManager) -> str:
+def _end_reason(attributes: Any) -> str:
     if "end_reason" not in attributes:
         return "unknown"
     numbers = h5py.check_enum_dtype(attributes.get_id("end_reason").dtype)
-    names = {n: name for name, n in numbers.items()} if numbers else dict(enumerate(END_REASONS.split()))
+    names = (
+        {n: name for name, n in numbers.items()}
+        if numbers
+        else dict(enumerate(END_REASONS.split()))
+    )
     return names.get(attributes["end_reason"], "unknown")
 
 
@@ -73,7 +77,9 @@ class Fast5File(SignalFile):
 
     def _run(self, metadata: Any, channel: Any) -> RunInfo:
         sample_rate = float(channel.get("sampling_rate", 0)) or None
-        groups = [metadata[name].attrs for name in ("context_tags", "tracking_id") if name in metadata]
+        groups = [
+            metadata[name].attrs for name in ("context_tags", "tracking_id") if name in metadata
+        ]
         run_id = _text(groups[-1].get("run_id", "")) if groups else ""
         if not run_id or (run_id, sample_rate) not in self._runs:
             tags = {key: _text(value) for group in groups for key, value in group.items()}
@@ -86,7 +92,10 @@ class Fast5File(SignalFile):
         channel = dict(attributes)
         calibration = None
         if channel.keys() >= {"offset", "range", "digitisation"} and channel["digitisation"]:
-            calibration = float(channel["offset"]), float(channel["range"] / channel["digitisation"])
+            calibration = (
+                float(channel["offset"]),
+                float(channel["range"] / channel["digitisation"]),
+            )
         stored = raw["Signal"]
         check_length(stored.size)
         if stored.ndim != 1 or stored.dtype.kind not in "iu":

@@ -15,10 +15,20 @@ from ..reads import Read, RunInfo
 from .base import SignalFile, check_length
 from .discovery import END_MARKERS, ends_with
 
-COLUMNS = (
-    "read_id run_info num_samples calibration_offset calibration_scale channel_32bit well "
-    "read_number start end_reason pore_type num_minknow_events"
-).split()
+COLUMNS = [
+    "read_id",
+    "run_info",
+    "num_samples",
+    "calibration_offset",
+    "calibration_scale",
+    "channel_32bit",
+    "well",
+    "read_number",
+    "start",
+    "end_reason",
+    "pore_type",
+    "num_minknow_events",
+]
 
 
 def _run_info(run: pod5.RunInfo) -> RunInfo:
@@ -42,7 +52,9 @@ class Pod5File(SignalFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         if not ends_with(path, END_MARKERS[".pod5"]):
-            raise InputError("it is cut short or still being written; `pod5 recover` may save its reads")
+            raise InputError(
+                "it is cut short or still being written; `pod5 recover` may save its reads"
+            )
         self._reader = pod5.Reader(path)
         sizes = (batch.num_reads for batch in self._reader.read_batches())
         self._batch_starts = list(accumulate(sizes, initial=0))

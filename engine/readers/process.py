@@ -120,7 +120,7 @@ class ReaderProcess:
         index, stop = part.start, None
         for crashes in range(1, CRASHES_PER_FILE + 1):
             try:
-                self._await_start()
+                self.await_start()
                 count = self._receive()
                 if isinstance(count, Skipped):
                     yield count if stop is None else replace(count, index=index, reads=stop - index)
@@ -143,7 +143,9 @@ class ReaderProcess:
                     self._start()
                     left = 0 if stop is None else stop - index
                     reason = f"is damaged: its reader {lost}"
-                    yield Skipped(part.path, reason, index=None if stop is None else index, reads=left)
+                    yield Skipped(
+                        part.path, reason, index=None if stop is None else index, reads=left
+                    )
                     return
                 self._parts[0] = replace(part, start=index + 1)
                 self._start()
@@ -156,14 +158,14 @@ class ReaderProcess:
         """What a file holds, from its metadata. Damage is left for its reading to report."""
         self._send(path)
         try:
-            self._await_start()
+            self.await_start()
             return Survey(*self._receive())
         except _ReaderLost:
             self.close()
             self._start()
             return Survey(0, [])
 
-    def _await_start(self) -> None:
+    def await_start(self) -> None:
         try:
             self._ready = self._ready or self._receive() == "ready"
         except _ReaderLost:

@@ -9,7 +9,6 @@ file cannot be opened, it sends just a `Skipped`. A bare path asks for a survey 
 import os
 import pickle
 import signal
-import sys
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -56,7 +55,7 @@ def serve() -> None:
     # The parent decides when to stop, and a library's prints must not enter the replies.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     wanted = pickle.load(requests)
     send(replies, "ready")

@@ -13,15 +13,20 @@ from ..files import building_file
 
 COLOURS = ["#2166ac", "#e08214", "#1b7837", "#762a83", "#b2182b", "#4d4d4d"]
 STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; max-width: 1180px; margin: 2rem auto; padding: 0 1rem }
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430 }
+body { max-width: 1180px; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.6rem } h2 { font-size: 1.1rem; margin: 1.4rem 0 .3rem }
-main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 480px), 1fr)); gap: 0 2rem }
+main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 480px), 1fr)) }
+main { gap: 0 2rem }
 section { min-width: 0; overflow-x: auto } section.wide { grid-column: 1 / -1 }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
-th, td { text-align: left; padding: .3rem .8rem .3rem 0; border-bottom: 1px solid #dde2e8; overflow-wrap: anywhere }
-th { color: #566273; font-weight: 600; overflow-wrap: normal }
+th, td { text-align: left; padding: .3rem .8rem .3rem 0; border-bottom: 1px solid #dde2e8 }
+td { overflow-wrap: anywhere }
+th { color: #566273; font-weight: 600 }
 """
-POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+)
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -38,7 +43,9 @@ def label(text: str) -> str:
     return escape(text, quote=False)
 
 
-def chart(title: str, x_title: str, y_title: str, traces: list[dict[str, Any]], **layout: Any) -> str:
+def chart(
+    title: str, x_title: str, y_title: str, traces: list[dict[str, Any]], **layout: Any
+) -> str:
     axes = {
         name: {"title": {"text": text}, "automargin": True} | layout.pop(name, {})
         for name, text in (("xaxis", x_title), ("yaxis", y_title))
@@ -49,7 +56,9 @@ def chart(title: str, x_title: str, y_title: str, traces: list[dict[str, Any]], 
         "layout": frame | {"barmode": "stack", "bargap": 0.05} | axes | layout,
         "config": {"responsive": True, "displayModeBar": False},
     }
-    data = json.dumps(figure, default=lambda array: np.asarray(array).tolist()).replace("<", "\\u003c")
+    data = json.dumps(figure, default=lambda array: np.asarray(array).tolist()).replace(
+        "<", "\\u003c"
+    )
     script = f"Plotly.newPlot(document.currentScript.previousElementSibling, {data})"
     return f"<section><h2>{escape(title)}</h2><div></div><script>{script}</script></section>"
 

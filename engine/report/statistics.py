@@ -16,7 +16,14 @@ from ..errors import InputError, first_line
 
 ROWS_AT_ONCE = 10_000
 REQUIRED = ("sequence_length_template", "mean_qscore_template")
-OPTIONAL = ("start_time", "channel", "passes_filtering", "alias", "barcode_arrangement", "alignment_identity")
+OPTIONAL = (
+    "start_time",
+    "channel",
+    "passes_filtering",
+    "alias",
+    "barcode_arrangement",
+    "alignment_identity",
+)
 
 
 @dataclass
@@ -35,9 +42,15 @@ class Statistics:
     bases_by_barcode: Counter[str] = field(default_factory=Counter)
 
 
-def _add(counter: Counter[Any], keys: NDArray[Any], weights: NDArray[np.float64] | None = None) -> None:
-    distinct, places = np.unique(keys.astype(np.int64) if keys.dtype.kind == "f" else keys, return_inverse=True)
-    counter.update(dict(zip(distinct.tolist(), np.bincount(places, weights).astype(int).tolist(), strict=True)))
+def _add(
+    counter: Counter[Any], keys: NDArray[Any], weights: NDArray[np.float64] | None = None
+) -> None:
+    distinct, places = np.unique(
+        keys.astype(np.int64) if keys.dtype.kind == "f" else keys, return_inverse=True
+    )
+    counter.update(
+        dict(zip(distinct.tolist(), np.bincount(places, weights).astype(int).tolist(), strict=True))
+    )
 
 
 def _numbers(texts: Sequence[str]) -> NDArray[np.float64]:
@@ -50,7 +63,9 @@ def _column_blocks(path: Path) -> Iterator[dict[str, Sequence[str]]]:
         rows = (line.rstrip("\n").split("\t") for line in file if not line.isspace())
         header = next(rows, [])
         if missing := [name for name in REQUIRED if name not in header]:
-            raise InputError(f"{path} is not a tab-separated sequencing summary: it has no column {missing[0]}")
+            raise InputError(
+                f"{path} is not a tab-separated sequencing summary: it has no column {missing[0]}"
+            )
         names = [name for name in (*REQUIRED, *OPTIONAL) if name in header]
         picked = map(itemgetter(*map(header.index, names)), rows)
         while block := list(islice(picked, ROWS_AT_ONCE)):
@@ -91,4 +106,8 @@ def sorted_arrays(counter: Counter[int]) -> tuple[NDArray[np.int64], NDArray[np.
 
 def weighted_median(values: NDArray[np.int64], weights: NDArray[np.int64]) -> int:
     """The greatest value that, with those above it, holds half the weight: an N50, by bases."""
-    return int(values[::-1][np.searchsorted(weights[::-1].cumsum(), weights.sum() / 2)]) if len(values) else 0
+    return (
+        int(values[::-1][np.searchsorted(weights[::-1].cumsum(), weights.sum() / 2)])
+        if len(values)
+        else 0
+    )

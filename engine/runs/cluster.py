@@ -33,7 +33,9 @@ def connect(address: str) -> Iterator[Any]:
     try:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise CatcallerError(f"cannot reach the scheduler at {address}: {first_line(error)}") from error
+        raise CatcallerError(
+            f"cannot reach the scheduler at {address}: {first_line(error)}"
+        ) from error
     with client:
         yield client
 
@@ -43,7 +45,9 @@ def _worker_caller(settings: Settings, fingerprint: str, threads: int) -> Baseca
     key = f"{settings} {fingerprint}"
     with _callers_lock:
         if key not in _callers:
-            _callers[key] = Basecaller.from_settings(replace(settings, threads=settings.threads or threads))
+            _callers[key] = Basecaller.from_settings(
+                replace(settings, threads=settings.threads or threads)
+            )
         return _callers[key]
 
 
@@ -62,7 +66,9 @@ def _shard_task(folder: RunFolder, shard: int, settings: Settings, job: Job) -> 
         if task.state == "cancelled":
             cancel.set()
 
-    run_planned_shard(folder, description, shard, caller, job, Hooks(stop_if_abandoned, cancel), wait=True)
+    run_planned_shard(
+        folder, description, shard, caller, job, Hooks(stop_if_abandoned, cancel), wait=True
+    )
     return replay(folder.journal(shard))[0].counts
 
 
@@ -72,7 +78,10 @@ def run_on_cluster(
     from distributed import KilledWorker, wait
 
     shared_job = client.submit(lambda: job, pure=False)
-    running = {client.submit(_shard_task, folder, shard, settings, shared_job, pure=False) for shard in shards}
+    running = {
+        client.submit(_shard_task, folder, shard, settings, shared_job, pure=False)
+        for shard in shards
+    }
     logger.info("%d shards are with the scheduler at %s", len(shards), client.scheduler.address)
     done = Counts()
     try:
@@ -86,7 +95,9 @@ def run_on_cluster(
                 done += task.result()
             if hooks.on_progress:
                 fraction = 1 - len(running) / len(shards)
-                hooks.on_progress(Progress(done.called_reads, done.bases, done.samples, 0, fraction))
+                hooks.on_progress(
+                    Progress(done.called_reads, done.bases, done.samples, 0, fraction)
+                )
     except (KilledWorker, CancelledError) as error:
         raise CatcallerError(f"the cluster gave up on a shard: {first_line(error)}") from error
     finally:

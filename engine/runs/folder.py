@@ -58,7 +58,9 @@ class RunFolder:
         # Another shard may be making it now, so the names are listed once and judged together.
         names = {path.name for path in self.path.glob("*")}
         if self.path.is_file() or (WORK not in names and names - HARMLESS):
-            raise OutputError(f"{self.path} holds something other than a run: choose an empty folder")
+            raise OutputError(
+                f"{self.path} holds something other than a run: choose an empty folder"
+            )
         self.work.mkdir(parents=True, exist_ok=True)
 
     @contextmanager
@@ -66,7 +68,10 @@ class RunFolder:
         """The system frees the lock when its process dies, however that comes about."""
         with (self.work / f"{name}.lock").open("a+") as file:
             try:
-                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+                fcntl.flock(
+                    file,
+                    (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB),
+                )
             except BlockingIOError:
                 raise OutputError(f"{self.path} is in use by another process") from None
             yield
@@ -111,6 +116,8 @@ def fingerprint(settings: Settings, job: Job) -> dict[str, Any]:
         "reference_sha256": _file_digest(settings.reference),
         "records": asdict(job.records),
         "min_qscore": job.min_qscore,
-        "read_ids_sha256": None if job.read_ids is None else _digest("\n".join(sorted(job.read_ids))),
+        "read_ids_sha256": None
+        if job.read_ids is None
+        else _digest("\n".join(sorted(job.read_ids))),
         "max_reads": job.max_reads,
     }

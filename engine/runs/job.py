@@ -33,7 +33,9 @@ class Job:
 
     def __post_init__(self) -> None:
         if not (0 <= self.min_qscore <= 100 and self.max_reads >= 0):
-            raise UsageError("the least qscore must be from 0 to 100, and the most reads not negative")
+            raise UsageError(
+                "the least qscore must be from 0 to 100, and the most reads not negative"
+            )
 
     def passes(self, call: Call) -> bool:
         return bool(call.sequence) and call.mean_qscore >= self.min_qscore
@@ -44,7 +46,9 @@ class Job:
 
     def header(self, caller: Basecaller) -> Header:
         reference = caller.finisher.reference
-        return Header(self.command, caller.hardware.gpu_names, reference.contigs if reference else {})
+        return Header(
+            self.command, caller.hardware.gpu_names, reference.contigs if reference else {}
+        )
 
 
 @dataclass(frozen=True)
@@ -131,7 +135,9 @@ def job_outcomes(
         for item in reader.read(parts):
             if isinstance(item, Read) and 0 < job.max_reads <= seen.count:
                 return
-            callable_read = isinstance(item, Read) and caller.model_for(item.run and item.run.chemistry)
+            callable_read = isinstance(item, Read) and caller.model_for(
+                item.run and item.run.chemistry
+            )
             if isinstance(item, Read) and callable_read and not seen.add(read_name(item.read_id)):
                 yield Duplicate(item.index)
             else:

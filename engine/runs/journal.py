@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,7 @@ def skip_to_dict(skipped: Skipped) -> dict[str, Any]:
 
 
 def skip_from_dict(table: dict[str, Any]) -> Skipped:
-    return Skipped(**table | {"path": table["path"] and Path(table["path"])})
+    return replace(Skipped(**table), path=table["path"] and Path(table["path"]))
 
 
 def replay(path: Path) -> tuple[Commit, int]:
@@ -81,7 +81,9 @@ def replay(path: Path) -> tuple[Commit, int]:
                 try:
                     state.absorb(line)
                 except (ValueError, KeyError, TypeError) as error:
-                    raise OutputError(f"the journal {path} is damaged: start a new folder") from error
+                    raise OutputError(
+                        f"the journal {path} is damaged: start a new folder"
+                    ) from error
                 size += len(line)
     return state, size
 

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 from ..errors import OutputError
 from ..files import PARTIAL, building_file, sha256_of
+from ..htslib import import_pysam
 from ..reads import Skipped
 from ..report import write_report
 from ..tally import Skips
@@ -22,7 +23,8 @@ from .job import Counts, SeenIds
 from .journal import Commit, replay, skip_from_dict, skip_to_dict
 
 BATCH, PARENT, NAME, PASSED, LENGTH = map(
-    COLUMNS.index, ("batch_id", "parent_read_id", "read_id", "passes_filtering", "sequence_length_template")
+    COLUMNS.index,
+    ("batch_id", "parent_read_id", "read_id", "passes_filtering", "sequence_length_template"),
 )
 
 
@@ -64,8 +66,7 @@ def status_of(counts: Counts, skipped: list[Skipped]) -> str:
 
 def _drop_records(path: Path, names: set[str]) -> None:
     """Harmless to repeat, should a kill fall between this and the manifest."""
-    import pysam
-
+    pysam = import_pysam()
     with building_file(path) as draft:
         if path.suffix == ".bam":
             with (
@@ -140,12 +141,17 @@ def finish_run(folder: RunFolder, description: dict[str, Any]) -> Manifest | Non
         skips = Skips()
         for skipped in (skipped for state in states for skipped in state.skips):
             skips.add(skipped)
-        counts = sum((state.counts for state in states), Counts()).with_skips(skips)
-        write_report(folder.summary, folder.report, list(skips))
-        files = {spool.path: {"records": spool.records} for state in states for spool in state.spools.values()}
+        listed = sorted(skips, key=lambda item: (str(item.path), item.index or 0))
+        counts = sum((state.counts for state in states), Counts()).with_skips(listed)
+        write_report(folder.summary, folder.report, listed)
+        files = {
+            spool.path: {"records": spool.records}
+            for state in states
+            for spool in state.spools.values()
+        }
         files |= {folder.summary.name: {}, folder.report.name: {}}
         manifest = Manifest(
-            status_of(counts, list(skips)),
+            status_of(counts, listed),
             __version__,
             datetime.now(UTC).isoformat(timespec="seconds"),
             description["command"],
@@ -154,7 +160,7 @@ def finish_run(folder: RunFolder, description: dict[str, Any]) -> Manifest | Non
             list(dict.fromkeys(device for state in states for device in state.devices)),
             round(sum(state.seconds for state in states), 3),
             counts,
-            list(skips),
+            listed,
             {name: _checked(folder.path / name) | facts for name, facts in sorted(files.items())},
         )
         manifest.save(folder.manifest)
@@ -163,5 +169,7 @@ def finish_run(folder: RunFolder, description: dict[str, Any]) -> Manifest | Non
 
 def _checked(path: Path) -> dict[str, Any]:
     if not path.exists():
-        raise OutputError(f"{path} was removed before the run had ended: put it back, and run again")
+        raise OutputError(
+            f"{path} was removed before the run had ended: put it back, and run again"
+        )
     return {"bytes": path.stat().st_size, "sha256": sha256_of(path)}

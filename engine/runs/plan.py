@@ -24,7 +24,9 @@ def shards_for_cluster(parts: list[Part | Skipped], workers: int) -> int:
 
 def listing(parts: list[Part | Skipped]) -> list[list[Any]]:
     """As JSON holds it: each path, with its size or the reason to skip it."""
-    return [[str(part.path), part.size if isinstance(part, Part) else part.reason] for part in parts]
+    return [
+        [str(part.path), part.size if isinstance(part, Part) else part.reason] for part in parts
+    ]
 
 
 def shard_parts(files: list[list[Any]], shard: int, shards: int) -> Iterator[Part | Skipped]:

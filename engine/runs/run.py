@@ -44,7 +44,9 @@ def _describe(
     with folder.locked("start", wait=True):
         stored = folder.read_description()
         if stored:
-            differing = [key for key, value in stored["settings"].items() if wanted["settings"][key] != value]
+            differing = [
+                key for key, value in stored["settings"].items() if wanted["settings"][key] != value
+            ]
             differing += ["inputs"] * (not set(stored["inputs"]) <= set(wanted["inputs"]))
             if stored["shards"] > 1 and stored["files"] != listing(parts):
                 differing.append("input files, which cannot change once they are dealt to shards")
@@ -64,7 +66,9 @@ def _with_absolute_paths(settings: Settings) -> Settings:
     """For workers, which have working folders of their own."""
     names = ("kit", "barcode_sequences", "sample_sheet", "reference")
     files = {name: getattr(settings, name) for name in names}
-    changes: dict[str, Any] = {name: Path(path).resolve() for name, path in files.items() if path and Path(path).is_file()}
+    changes: dict[str, Any] = {
+        name: Path(path).resolve() for name, path in files.items() if path and Path(path).is_file()
+    }
     (model, *others) = find_models(settings.model)
     return replace(settings, **changes, model=settings.model if others else model.path)
 
@@ -91,7 +95,9 @@ def basecall_run(
     settings = caller.settings if isinstance(caller, Basecaller) else caller or Settings()
     job.check(settings)
     if sum(map(bool, (watch, shard, scheduler))) > 1 or (job.max_reads and (shard or scheduler)):
-        raise UsageError("a shard or a scheduler cannot go with the other, with watching, or with a read limit")
+        raise UsageError(
+            "a shard or a scheduler cannot go with the other, with watching, or with a read limit"
+        )
     if shard and not 1 <= shard[0] <= shard[1] <= MAX_SHARDS:
         raise UsageError(f"a shard is I/N, with I from 1 to N and N at most {MAX_SHARDS}")
     paths = [Path(os.path.abspath(path)) for path in as_paths(inputs)]  # noqa: PTH100  (links keep their names)
@@ -112,15 +118,21 @@ def basecall_run(
         stack.enter_context(folder.locked("run", shared=shard is not None))
         description = _describe(folder, paths, parts, settings, job, shards)
         if (shard or watch) and description["shards"] != shards:
-            raise OutputError(f"{folder.path} holds a run of {description['shards']} shards, not {shards}")
+            raise OutputError(
+                f"{folder.path} holds a run of {description['shards']} shards, not {shards}"
+            )
         numbers = [shard[0]] if shard else range(1, description["shards"] + 1)
         if description["shards"] == 1:
             if local is None:
-                raise OutputError(f"{folder.path} holds a run without shards: finish it without a scheduler")
+                raise OutputError(
+                    f"{folder.path} holds a run without shards: finish it without a scheduler"
+                )
             with folder.locked("shard-1"):
                 rounds = watch_rounds(paths, idle_seconds, cancel) if watch else [parts]
                 ShardWriter(folder, 1, local, job).run(rounds, hooks)
-        elif left := [number for number in numbers if not replay(folder.journal(number))[0].finished]:
+        elif left := [
+            number for number in numbers if not replay(folder.journal(number))[0].finished
+        ]:
             if local is None:
                 run_on_cluster(client, folder, left, _with_absolute_paths(settings), job, hooks)
             else:

@@ -86,7 +86,9 @@ class ShardWriter:
                     self._committed_at = time.monotonic()
                     left = list(self._remaining(parts))
                     tally.expect(total_size(parts), total_size(left))
-                    with job_outcomes(self._caller, reader, left, self._job, seen, hooks.cancel) as outcomes:
+                    with job_outcomes(
+                        self._caller, reader, left, self._job, seen, hooks.cancel
+                    ) as outcomes:
                         self._consume(outcomes, tally)
                     for number in list(self._open.values()):
                         self._seal(number)
@@ -102,7 +104,11 @@ class ShardWriter:
             self._save(wait=True)
 
     def _remaining(self, parts: list[Part | Skipped]) -> Iterator[Part | Skipped]:
-        unopened = {skipped.path for skipped in self._state.skips if skipped.index is None and not skipped.reads}
+        unopened = {
+            skipped.path
+            for skipped in self._state.skips
+            if skipped.index is None and not skipped.reads
+        }
         for part in parts:
             index, size = self._state.positions.get(str(part.path), (None, None))
             if isinstance(part, Skipped) or part.path in unopened or size not in (None, part.size):
@@ -138,7 +144,10 @@ class ShardWriter:
                     part, position = outcome.part, DONE
             if part and position is not None:
                 self._commit.positions[str(part.path)] = position, part.size
-            if self._pending_bytes > COMMIT_BYTES or time.monotonic() - self._committed_at > COMMIT_SECONDS:
+            if (
+                self._pending_bytes > COMMIT_BYTES
+                or time.monotonic() - self._committed_at > COMMIT_SECONDS
+            ):
                 self._save()
 
     def _add(self, call: Call) -> None:
@@ -149,7 +158,9 @@ class ShardWriter:
             number = self._open[key] = len(self._state.spools)
             self._state.spools[number] = Spool(self._final_path(call, passed, number), key)
             if self._job.records.is_sam:
-                group = read_group(call.source.run or UNKNOWN_RUN, call.model, call.stride, call.barcode)
+                group = read_group(
+                    call.source.run or UNKNOWN_RUN, call.model, call.stride, call.barcode
+                )
                 text = self._header.text([group]) + text
         number = self._open[key]
         spool = self._commit.spools[number] = self._state.spools[number]
@@ -163,9 +174,16 @@ class ShardWriter:
     def _final_path(self, call: Call, passed: bool, number: int) -> str:
         run, kind = call.source.run or UNKNOWN_RUN, self._job.records.kind
         verdict = "pass" if passed else "fail"
-        sample = [call.barcode.alias or call.barcode.name if call.barcode else UNCLASSIFIED]
+        sample = [call.barcode.folder if call.barcode else UNCLASSIFIED]
         sample *= bool(self._caller.finisher.kit)
-        name = [file_name(run.flow_cell_id), verdict, *sample, file_name(run.run_id)[:8], self._shard, number]
+        name = [
+            file_name(run.flow_cell_id),
+            verdict,
+            *sample,
+            file_name(run.run_id)[:8],
+            self._shard,
+            number,
+        ]
         return "/".join([f"{kind}_{verdict}", *sample, f"{'_'.join(map(str, name))}.{kind}"])
 
     def _buffer(self, path: Path, text: str) -> int:
@@ -197,7 +215,9 @@ class ShardWriter:
         if wait:
             self._writing.result()
 
-    def _write(self, pending: dict[Path, list[bytes]], line: bytes, sealed: dict[int, Spool]) -> None:
+    def _write(
+        self, pending: dict[Path, list[bytes]], line: bytes, sealed: dict[int, Spool]
+    ) -> None:
         self._folder.manifest.unlink(missing_ok=True)
         for path, pieces in pending.items():
             append(path, b"".join(pieces))
@@ -214,7 +234,10 @@ class ShardWriter:
                 header = "".join(takewhile(lambda line: line[0] == "@", lines))
                 lines.seek(len(header.encode()))
                 threads = self._caller.writer_threads
-                with whole.open("wb") as file, record_sink(file, self._job.records, header, threads) as write:
+                with (
+                    whole.open("wb") as file,
+                    record_sink(file, self._job.records, header, threads) as write,
+                ):
                     for line in lines:
                         write(line)
             sync(whole)

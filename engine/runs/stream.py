@@ -26,7 +26,9 @@ def _read_groups(caller: Basecaller, runs: Iterable[RunInfo]) -> Iterator[str]:
                     yield read_group(run, model.name, model.stride, barcode)
 
 
-def _survey_runs(reader: ReaderProcess, parts: list[Part | Skipped], hooks: Hooks) -> Iterator[RunInfo]:
+def _survey_runs(
+    reader: ReaderProcess, parts: list[Part | Skipped], hooks: Hooks
+) -> Iterator[RunInfo]:
     for part in parts:
         if hooks.cancel and hooks.cancel.is_set():
             raise Cancelled("stopped on request")

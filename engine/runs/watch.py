@@ -30,7 +30,9 @@ def _final_summaries(folder: Path) -> Iterator[Path]:
         yield from folder.parent.glob(FINAL_SUMMARY)
 
 
-def watch(inputs: list[Path], idle_seconds: float, cancel: Event | None) -> Iterator[list[Part | Skipped]]:
+def watch(
+    inputs: list[Path], idle_seconds: float, cancel: Event | None
+) -> Iterator[list[Part | Skipped]]:
     """Ends when every file lies under a folder with MinKNOW's final summary, or when nothing has
     changed for `idle_seconds` (0 is never). The last round holds the files still incomplete."""
     cancel = cancel or Event()
@@ -50,7 +52,11 @@ def watch(inputs: list[Path], idle_seconds: float, cancel: Event | None) -> Iter
         if over or 0 < idle_seconds <= now - last_change:
             yield waiting
             return
-        ready = [part for part in waiting if isinstance(part, Part) and _is_complete(part, now - first_seen[part])]
+        ready = [
+            part
+            for part in waiting
+            if isinstance(part, Part) and _is_complete(part, now - first_seen[part])
+        ]
         if ready:
             given.update(ready)
             yield list(ready)

@@ -18,6 +18,10 @@ def read_group_id(run: RunInfo, model: str, barcode: Barcode | None) -> str:
     return f"{word(run.run_id)}_{model}" + (f"_{barcode.label}" if barcode else "")
 
 
+def barcode_fields(barcode: Barcode) -> dict[str, str]:
+    return {"SM": barcode.name, "al": barcode.folder, "BC": barcode.sequence, "bk": barcode.kit}
+
+
 def read_group(run: RunInfo, model: str, stride: int, barcode: Barcode | None) -> str:
     described = f"runid={word(run.run_id)} basecall_model={model}"
     if run.experiment_id:
@@ -33,7 +37,7 @@ def read_group(run: RunInfo, model: str, stride: int, barcode: Barcode | None) -
         "LB": run.sample_id,
     }
     if barcode:
-        fields |= {"SM": barcode.name, "al": barcode.alias or barcode.name, "BC": barcode.sequence, "bk": barcode.kit}
+        fields |= barcode_fields(barcode)
     return "\t".join(["@RG", *(f"{key}:{field(value)}" for key, value in fields.items())])
 
 

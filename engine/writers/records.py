@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from ..calls import Alignment, Call
+from ..calls import PHRED_LETTERS, Alignment, Call
 from ..errors import UsageError
 from ..finish.barcodes import reverse_complement
 from ..reads import UNKNOWN_RUN
@@ -18,7 +18,6 @@ from .text import field, read_name, word
 FORMATS = ("bam", "sam", "fastq", "fasta")
 HEADER_STYLES = ("tags", "minknow")
 UNMAPPED, REVERSE, SECONDARY, SUPPLEMENTARY = 4, 16, 256, 2048
-_PHRED_LETTERS = bytes((quality + 33) % 256 for quality in range(256))
 
 
 def _start_time(call: Call) -> str:
@@ -86,7 +85,7 @@ def _minknow_comment(call: Call) -> str:
         "basecall_model_version_id": call.model,
     }
     if barcode := call.barcode:
-        fields |= {"barcode": barcode.name, "barcode_alias": barcode.alias or barcode.name}
+        fields |= {"barcode": barcode.name, "barcode_alias": barcode.folder}
     return " ".join(f"{key}={value}" for key, value in fields.items())
 
 
@@ -100,7 +99,9 @@ def _aligned_lines(call: Call, name: str, qualities: str, call_tags: str) -> str
     parts = [hit for hit in call.alignments if not hit.secondary]
     length, lines = len(call.sequence), []
     for number, hit in enumerate(call.alignments):
-        flag = REVERSE * hit.reverse + (SECONDARY if hit.secondary else SUPPLEMENTARY * (number > 0))
+        flag = REVERSE * hit.reverse + (
+            SECONDARY if hit.secondary else SUPPLEMENTARY * (number > 0)
+        )
         if hit.secondary:
             bases = "*\t*"
         elif hit.reverse:
@@ -109,8 +110,12 @@ def _aligned_lines(call: Call, name: str, qualities: str, call_tags: str) -> str
             bases = f"{call.sequence}\t{qualities}"
         own_tags = f"NM:i:{hit.edit_distance}\ttp:A:{'S' if hit.secondary else 'P'}"
         if len(parts) > 1 and not hit.secondary:
-            own_tags += "\tSA:Z:" + "".join(_supplement(other, length) for other in parts if other is not hit)
-        place = f"{hit.contig}\t{hit.start + 1}\t{hit.mapping_quality}\t{_clipped_cigar(hit, length)}"
+            own_tags += "\tSA:Z:" + "".join(
+                _supplement(other, length) for other in parts if other is not hit
+            )
+        place = (
+            f"{hit.contig}\t{hit.start + 1}\t{hit.mapping_quality}\t{_clipped_cigar(hit, length)}"
+        )
         lines.append(f"{name}\t{flag}\t{place}\t*\t0\t0\t{bases}\t{call_tags}\t{own_tags}\n")
     return "".join(lines)
 
@@ -119,10 +124,14 @@ def _supplement(hit: Alignment, length: int) -> str:
     """With the CIGAR shortened to one match and one gap, as minimap2 writes it."""
     on_read, on_reference = hit.query_end - hit.query_start, hit.end - hit.start
     gap = on_read - on_reference
-    cigar = f"{min(on_read, on_reference)}M" + (f"{abs(gap)}{'I' if gap > 0 else 'D'}" if gap else "")
+    cigar = f"{min(on_read, on_reference)}M" + (
+        f"{abs(gap)}{'I' if gap > 0 else 'D'}" if gap else ""
+    )
     cigar = _clipped_cigar(replace(hit, cigar=cigar), length)
     strand = "-" if hit.reverse else "+"
-    return f"{hit.contig},{hit.start + 1},{strand},{cigar},{hit.mapping_quality},{hit.edit_distance};"
+    return (
+        f"{hit.contig},{hit.start + 1},{strand},{cigar},{hit.mapping_quality},{hit.edit_distance};"
+    )
 
 
 @dataclass(frozen=True)
@@ -134,9 +143,13 @@ class RecordFormat:
 
     def __post_init__(self) -> None:
         if self.kind not in FORMATS or self.header_style not in HEADER_STYLES:
-            raise UsageError(f"the format is one of {FORMATS}, and the header style one of {HEADER_STYLES}")
+            raise UsageError(
+                f"the format is one of {FORMATS}, and the header style one of {HEADER_STYLES}"
+            )
         if self.header_style == "minknow" and (self.is_sam or self.moves):
-            raise UsageError("MinKNOW's headers are for FASTQ or FASTA, and cannot hold a move table")
+            raise UsageError(
+                "MinKNOW's headers are for FASTQ or FASTA, and cannot hold a move table"
+            )
 
     @property
     def is_sam(self) -> bool:
@@ -144,7 +157,7 @@ class RecordFormat:
 
     def text(self, call: Call) -> str:
         name = read_name(call.read_id)
-        qualities = call.qualities.translate(_PHRED_LETTERS).decode()
+        qualities = call.qualities.translate(PHRED_LETTERS).decode()
         if self.header_style == "minknow":
             title = f"{name} {_minknow_comment(call)}"
         else:

@@ -1,13 +1,27 @@
 """Writes records to an open file, as they are or as BAM."""
 
+import errno
+import os
+import select
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+from ..htslib import import_pysam, parse_record
 from .records import RecordFormat
 
 BAM_LEVEL = 1
 """Qualities barely compress, so a higher level costs several times the time for a few percent."""
+
+
+def _close(bam: Any, file: BinaryIO) -> None:
+    """pysam keeps quiet about a pipe whose reader has gone, so ask the pipe itself."""
+    poller = select.poll()
+    poller.register(file, select.POLLERR)
+    broken = poller.poll(0)
+    bam.close()
+    if broken:
+        raise OSError(errno.EPIPE, os.strerror(errno.EPIPE))
 
 
 @contextmanager
@@ -21,23 +35,22 @@ def record_sink(
         file.flush()
         return
 
-    import pysam
-
+    pysam = import_pysam()
     parsed = pysam.AlignmentHeader.from_text(header)
     level = f"level={BAM_LEVEL if compress else 0}".encode()
-    bam = pysam.AlignmentFile(file, "wb", header=parsed, threads=threads, format_options=[level])  # pyright: ignore[reportArgumentType]
+    bam = pysam.AlignmentFile(file, "wb", header=parsed, threads=threads, format_options=[level])
 
     def write(text: str) -> None:
         for line in text.split("\n")[:-1]:
-            bam.write(pysam.AlignedSegment.fromstring(line, parsed))
+            bam.write(parse_record(line, parsed))
 
     try:
         yield write
     except OSError:
-        bam.close()  # Its error names the cause, which a failed write does not.
+        _close(bam, file)  # Its error names the cause, which a failed write does not.
         raise
     except BaseException:
         with suppress(OSError):
             bam.close()
         raise
-    bam.close()
+    _close(bam, file)

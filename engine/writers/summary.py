@@ -4,17 +4,38 @@ from ..calls import Call
 from ..reads import UNKNOWN_RUN
 from .text import cell, read_name
 
-COLUMNS = (
-    "input_filename batch_id parent_read_id read_id run_id channel mux minknow_events start_time "
-    "duration passes_filtering template_start num_events_template template_duration "
-    "sequence_length_template mean_qscore_template pore_type experiment_id sample_id end_reason "
-    "filename"
-).split()
-BARCODE_COLUMNS = "alias type barcode_arrangement barcode_kit barcode_score".split()
-ALIGNMENT_COLUMNS = (
-    "alignment_genome alignment_genome_start alignment_genome_end alignment_direction "
-    "alignment_mapq alignment_identity"
-).split()
+COLUMNS = [
+    "input_filename",
+    "batch_id",
+    "parent_read_id",
+    "read_id",
+    "run_id",
+    "channel",
+    "mux",
+    "minknow_events",
+    "start_time",
+    "duration",
+    "passes_filtering",
+    "template_start",
+    "num_events_template",
+    "template_duration",
+    "sequence_length_template",
+    "mean_qscore_template",
+    "pore_type",
+    "experiment_id",
+    "sample_id",
+    "end_reason",
+    "filename",
+]
+BARCODE_COLUMNS = ["alias", "type", "barcode_arrangement", "barcode_kit", "barcode_score"]
+ALIGNMENT_COLUMNS = [
+    "alignment_genome",
+    "alignment_genome_start",
+    "alignment_genome_end",
+    "alignment_direction",
+    "alignment_mapq",
+    "alignment_identity",
+]
 UNCLASSIFIED = "unclassified"
 
 
@@ -47,7 +68,7 @@ def summary_row(call: Call, passed: bool, batch: int, barcoded: bool, aligned: b
         file,
     ]
     if barcode := call.barcode:
-        cells += [barcode.alias or barcode.name, cell(barcode.sample_type or "na"), barcode.name]
+        cells += [barcode.folder, cell(barcode.sample_type or "na"), barcode.name]
         cells += [barcode.kit, f"{call.barcode_score:.3f}"]
     elif barcoded:
         cells += [UNCLASSIFIED, "na", UNCLASSIFIED, "unknown", 0]

@@ -1,0 +1,86 @@
+"""The CPU path beside Scrappie, and the plain CTC search beside fast-ctc-decode.
+
+Needs `apt-get install scrappie libopenblas0-pthread`, and a machine that is otherwise idle.
+
+    python benchmarks/cpu.py [MODEL]
+"""
+
+import os
+import sys
+import timeit
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import h5py
+import numpy as np
+from catcaller.engine import Basecaller, Read, open_reads
+from catcaller.ext.search import search_ctc
+from common import CATCALLER, TRAIN, require_data, show, timed, write_pod5
+from fast_ctc_decode import beam_search
+
+
+def write_single_fast5(folder: Path, reads: list[Read]) -> None:
+    """The only format that Scrappie reads."""
+    for read in reads:
+        assert read.calibration
+        with h5py.File(folder / f"{read.read_id}.fast5", "w") as file:
+            raw = file.create_group(f"Raw/Reads/Read_{read.read_number}")
+            raw["Signal"], raw.attrs["read_id"] = read.signal, np.bytes_(read.read_id)
+            channel = file.create_group("UniqueGlobalKey/channel_id").attrs
+            channel.update(offset=read.calibration[0], range=read.calibration[1], digitisation=1.0, sampling_rate=4000.0)
+
+
+def whole_process(model: str, scratch: Path) -> None:
+    path = TRAIN / "klebsiella.pod5"
+    reads = list(open_reads(path))
+    samples = sum(len(read.signal) for read in reads)
+    write_single_fast5(scratch, reads)
+    # Its BLAS gets to pick the best kernels for this CPU.
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS")}
+    scrappie = timed(["scrappie", "raw", "--model", "rgrgr_r94", "--threads", 1, scratch], environment | {"OPENBLAS_NUM_THREADS": "1"})
+    command = [*CATCALLER, "basecall", "-m", model, "-x", "cpu"]
+    one, two = (min((timed([*command, path, "-t", threads]) for _ in range(2)), key=lambda usage: usage.seconds) for threads in (1, 2))
+    show("Scrappie", samples / scrappie.cpu_seconds, "samples a CPU-second")
+    show("CATCaller", samples / one.cpu_seconds, "samples a CPU-second")
+    show("CATCaller over Scrappie", scrappie.cpu_seconds / one.cpu_seconds, "times", least=3)
+    show("two threads over one", one.seconds / two.seconds, "times", least=1.8)
+    show("cores used by -t 1", one.cpu_seconds / one.seconds)
+
+    signal = np.concatenate([read.signal for read in reads])
+    short = write_pod5(scratch / "short.pod5", np.array_split(signal, len(signal) // 2700))
+    show("300-base reads against long ones", 100 * one.cpu_seconds / timed([*command, short, "-t", 1]).cpu_seconds, "%", least=70)
+    tiny = write_pod5(scratch / "tiny.pod5", [signal[:20_000]])
+    show("a small file, from start to end", min(timed([*command, tiny]).seconds for _ in range(3)), "s", most=1)
+    with Basecaller(model, device="cpu", threads=1) as caller:
+        times = timeit.repeat(lambda: list(caller.call(signal[9000:13_000])), number=1, repeat=50)
+        show("a warm call of 4,000 samples", 1000 * float(np.median(times)), "ms", most=20)
+        seconds = timeit.timeit(lambda: list(caller.call(path)), number=1)
+        show("the API, warm, one thread", samples / seconds, "samples/s")
+
+
+def ctc_search() -> None:
+    """On peaked random frames, about half of them blank, as a trained network's are."""
+    random, frames = np.random.default_rng(0), 200_000
+    logits = random.normal(0, 2, (frames, 5))
+    logits[range(frames), random.integers(1, 5, frames) * (random.random(frames) < 0.45)] += 6
+    probabilities = (np.exp(logits) / np.exp(logits).sum(1, keepdims=True)).astype(np.float32)
+    windows = probabilities.reshape(-1, 2000, 5)
+    lengths = np.full(len(windows), 2000, np.int32)
+    results = np.empty(windows.shape[:2], np.uint8), np.empty(windows.shape[:2], np.float32)
+    for cut in (0.001, 0.1):
+        ours, theirs = (
+            min(timeit.repeat(search, number=1, repeat=5))
+            for search in (
+                lambda cut=cut: search_ctc(windows, lengths, 3, cut, *results),
+                lambda cut=cut: [beam_search(window, "NACGT", 3, cut) for window in windows],
+            )
+        )
+        show(f"CTC search, width 3, cut {cut}", frames / ours, "frames/s")
+        show("  over fast-ctc-decode", theirs / ours, "times", least=2)
+
+
+if __name__ == "__main__":
+    ctc_search()
+    require_data()
+    with TemporaryDirectory() as folder:
+        whole_process(sys.argv[1] if len(sys.argv) > 1 else "fast", Path(folder))

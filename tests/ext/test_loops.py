@@ -1,0 +1,61 @@
+import edlib
+import numpy as np
+import pytest
+from catcaller.ext.edits import Patterns
+from catcaller.ext.resquiggle import align_to_levels
+from catcaller.ext.scaling import median_mad
+from catcaller.ext.stitch import stitch
+from helpers import mutate, random_dna
+
+
+@pytest.mark.parametrize("spread", [1, 3, 200, 32768])
+def test_median_and_mad_are_numpys(spread, random):
+    for length in (1, 2, 3, 10, 11, 5000):
+        signal = random.integers(-spread, spread, length).astype(np.int16)
+        median = np.median(signal.astype(float))
+        assert median_mad(signal) == (median, np.median(np.abs(signal - median)))
+
+
+def test_pattern_distances_are_edlibs(random):
+    for _ in range(30):
+        patterns = [
+            random_dna(random, random.integers(1, 65)) for _ in range(random.integers(1, 20))
+        ]
+        text = (
+            random_dna(random, 40)
+            + mutate(random, patterns[0] + "ACGT", 3)
+            + random_dna(random, 40)
+        )
+        for pattern, distance, end in zip(patterns, *Patterns(patterns).search(text), strict=True):
+            expected = edlib.align(pattern, text, mode="HW")
+            assert (distance, end) == (expected["editDistance"], expected["locations"][0][1] + 1)
+
+
+def test_ambiguity_codes_match_their_bases():
+    assert Patterns(["AMGN", "ARGN"]).search("ttacgtt")[0].tolist() == [0, 1]
+
+
+def test_resquiggle_recovers_the_boundaries(random):
+    levels = random.normal(0, 1, 3000).astype(np.float32)
+    truth = np.repeat(np.arange(3000), random.integers(3, 16, 3000))
+    signal = (levels[truth] + random.normal(0, 0.12, len(truth))).astype(np.float32)
+    assert np.mean(align_to_levels(signal, levels, 256, 10, 0.5) == truth) > 0.93
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_stitching_neither_drops_nor_doubles_a_base_whose_timing_differs(seed):
+    random = np.random.default_rng(seed)
+    size, overlap, frames = 96, 32, int(random.integers(200, 900))
+    starts = np.arange(1, frames - 2, 2)
+    # No base repeats, or the join itself would be ambiguous.
+    truth = np.cumsum(random.integers(1, 4, len(starts))) % 4 + 1
+    windows = -(-(frames - overlap) // (size - overlap))
+    bases = np.zeros((windows, size), np.uint8)
+    for number, row in enumerate(bases):
+        own = starts + random.integers(0, 2, len(starts)) - number * (size - overlap)
+        inside = (own >= 0) & (own < size)
+        row[own[inside]] = truth[inside]
+    sequence, qualities, moves = stitch(bases, bases * 10, overlap, frames)
+    assert sequence == "".join("-ACGT"[base] for base in truth)
+    assert list(qualities) == list(truth * 10)
+    assert (len(moves), moves.sum()) == (frames, len(truth))

@@ -1,0 +1,83 @@
+"""Both searches, and the CRF passes, against enumeration of every path."""
+
+from collections import Counter
+from itertools import groupby, product
+
+import numpy as np
+import pytest
+from catcaller.ext.crf import move_posterior
+from catcaller.ext.search import CODES_PER_NAT, search_crf, search_ctc
+
+
+def search(function, values, width, cut=0.0):
+    bases, errors = np.zeros((1, len(values)), np.uint8), np.zeros((1, len(values)), np.float32)
+    function(values[None], np.array([len(values)], np.int32), width, cut, bases, errors)
+    return bases[0], errors[0]
+
+
+def spelled(bases):
+    return tuple(bases[bases > 0].tolist())
+
+
+def crf_paths(scores, states):
+    for start, moves in product(range(states), product(range(5), repeat=len(scores))):
+        state, columns = start, []
+        for move in moves:
+            columns.append(move * states + state)
+            state = (move - 1) * states // 4 + state // 4 if move else state
+        yield start, moves, columns, np.exp(scores[range(len(scores)), columns].sum(dtype=float))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_ctc_finds_the_likeliest_sequence(seed):
+    random = np.random.default_rng(seed)
+    probabilities = random.dirichlet(np.full(5, 0.7), random.integers(1, 6)).astype(np.float32)
+    totals = Counter()
+    for path in product(range(5), repeat=len(probabilities)):
+        sequence = tuple(label for label, _ in groupby(path) if label)
+        totals[sequence] += probabilities[range(len(path)), path].prod(dtype=float)
+    assert spelled(search(search_ctc, probabilities, 1024)[0]) == totals.most_common(1)[0][0]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_crf_passes_and_search_agree_with_enumeration(seed):
+    random = np.random.default_rng(seed)
+    scores = (5 * np.tanh(random.normal(0, 0.5, (random.integers(1, 5), 80)))).astype(np.float32)
+    totals, expected = Counter(), np.zeros(scores.shape)
+    for start, moves, columns, weight in crf_paths(scores, 16):
+        totals[start, tuple(filter(None, moves))] += weight
+        expected[range(len(scores)), columns] += weight
+    posterior = np.empty_like(scores)
+    assert move_posterior(scores, posterior) == pytest.approx(np.log(totals.total()), abs=1e-4)
+    np.testing.assert_allclose(posterior, expected / totals.total(), atol=1e-5)
+    assert spelled(search(search_crf, posterior, 1024)[0]) == totals.most_common(1)[0][0][1]
+
+
+@pytest.mark.parametrize("states", [16, 64, 256, 1024])
+def test_a_planted_path_comes_back_with_its_frames_and_high_quality(states, random):
+    moves = random.integers(1, 5, 3000) * (random.random(3000) < 0.5)
+    scores, state = np.full((3000, 5 * states), -5, np.float32), 0
+    for frame, move in enumerate(moves):
+        scores[frame, move * states + state] = 5
+        state = (move - 1) * states // 4 + state // 4 if move else state
+    posterior = np.empty_like(scores)
+    move_posterior(scores, posterior)
+    codes = np.rint(-CODES_PER_NAT * np.log(posterior + 1e-30)).clip(0, 255).astype(np.uint8)
+    for values in (posterior, codes):
+        bases, errors = search(search_crf, values, 3, 0.01)
+        np.testing.assert_array_equal(bases, moves)
+        assert np.median(errors[moves > 0]) < 0.01
+
+
+def test_ctc_gives_frames_and_errors():
+    probabilities = np.full((6, 5), 0.025, np.float32)
+    probabilities[range(6), [0, 1, 0, 1, 1, 4]] = 0.9
+    bases, errors = search(search_ctc, probabilities, 3)
+    assert bases.tolist() == [0, 1, 0, 1, 0, 4]
+    assert errors[bases > 0] == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("value", [0, np.nan])
+@pytest.mark.parametrize(("function", "columns"), [(search_ctc, 5), (search_crf, 320)])
+def test_scores_without_meaning_give_no_bases(function, columns, value):
+    assert not search(function, np.full((50, columns), value, np.float32), 3, 0.01)[0].any()
