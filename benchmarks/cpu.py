@@ -11,6 +11,7 @@ import timeit
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import edlib
 import h5py
 import numpy as np
 from catcaller.engine import Basecaller, Read, open_reads
@@ -27,7 +28,12 @@ def write_single_fast5(folder: Path, reads: list[Read]) -> None:
             raw = file.create_group(f"Raw/Reads/Read_{read.read_number}")
             raw["Signal"], raw.attrs["read_id"] = read.signal, np.bytes_(read.read_id)
             channel = file.create_group("UniqueGlobalKey/channel_id").attrs
-            channel.update(offset=read.calibration[0], range=read.calibration[1], digitisation=1.0, sampling_rate=4000.0)
+            channel.update(
+                offset=read.calibration[0],
+                range=read.calibration[1],
+                digitisation=1.0,
+                sampling_rate=4000.0,
+            )
 
 
 def whole_process(model: str, scratch: Path) -> None:
@@ -36,10 +42,21 @@ def whole_process(model: str, scratch: Path) -> None:
     samples = sum(len(read.signal) for read in reads)
     write_single_fast5(scratch, reads)
     # Its BLAS gets to pick the best kernels for this CPU.
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS")}
-    scrappie = timed(["scrappie", "raw", "--model", "rgrgr_r94", "--threads", 1, scratch], environment | {"OPENBLAS_NUM_THREADS": "1"})
+    environment = {
+        key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS")
+    }
+    scrappie = timed(
+        ["scrappie", "raw", "--model", "rgrgr_r94", "--threads", 1, scratch],
+        environment | {"OPENBLAS_NUM_THREADS": "1"},
+    )
     command = [*CATCALLER, "basecall", "-m", model, "-x", "cpu"]
-    one, two = (min((timed([*command, path, "-t", threads]) for _ in range(2)), key=lambda usage: usage.seconds) for threads in (1, 2))
+    one, two = (
+        min(
+            (timed([*command, path, "-t", threads]) for _ in range(2)),
+            key=lambda usage: usage.seconds,
+        )
+        for threads in (1, 2)
+    )
     show("Scrappie", samples / scrappie.cpu_seconds, "samples a CPU-second")
     show("CATCaller", samples / one.cpu_seconds, "samples a CPU-second")
     show("CATCaller over Scrappie", scrappie.cpu_seconds / one.cpu_seconds, "times", least=3)
@@ -48,9 +65,19 @@ def whole_process(model: str, scratch: Path) -> None:
 
     signal = np.concatenate([read.signal for read in reads])
     short = write_pod5(scratch / "short.pod5", np.array_split(signal, len(signal) // 2700))
-    show("300-base reads against long ones", 100 * one.cpu_seconds / timed([*command, short, "-t", 1]).cpu_seconds, "%", least=70)
+    show(
+        "300-base reads against long ones",
+        100 * one.cpu_seconds / timed([*command, short, "-t", 1]).cpu_seconds,
+        "%",
+        least=70,
+    )
     tiny = write_pod5(scratch / "tiny.pod5", [signal[:20_000]])
-    show("a small file, from start to end", min(timed([*command, tiny]).seconds for _ in range(3)), "s", most=1)
+    show(
+        "a small file, from start to end",
+        min(timed([*command, tiny]).seconds for _ in range(3)),
+        "s",
+        most=1,
+    )
     with Basecaller(model, device="cpu", threads=1) as caller:
         times = timeit.repeat(lambda: list(caller.call(signal[9000:13_000])), number=1, repeat=50)
         show("a warm call of 4,000 samples", 1000 * float(np.median(times)), "ms", most=20)
@@ -76,6 +103,16 @@ def ctc_search() -> None:
             )
         )
         show(f"CTC search, width 3, cut {cut}", frames / ours, "frames/s")
+        letters = ["".join("NACGT"[base] for base in row[row > 0]) for row in results[0]]
+        edits = [
+            edlib.align(text, beam_search(window, "NACGT", 3, cut)[0])["editDistance"]
+            for text, window in zip(letters, windows, strict=True)
+        ]
+        show(
+            "  bases that differ from fast-ctc-decode's",
+            100 * sum(edits) / sum(map(len, letters)),
+            "%",
+        )
         show("  over fast-ctc-decode", theirs / ours, "times", least=2)
 
 

@@ -1,6 +1,6 @@
 """How fast the host could feed and drain a GPU: POD5 to BAM, with the GPU's answers replayed.
 
-    python benchmarks/host.py
+python benchmarks/host.py
 """
 
 import os
@@ -39,17 +39,27 @@ class Replay(Hardware):
     def __init__(self, model: Model, signals: list[NDArray[np.int16]]) -> None:
         super().__init__("replay", "fp32")
         slot, self.rows = CpuSlot(model, model.graph), {}
-        self.codes = np.full((len(signals) * (READ_SAMPLES // 3000), model.frames, model.scores_per_frame), 255, np.uint8)
+        self.codes = np.full(
+            (len(signals) * (READ_SAMPLES // 3000), model.frames, model.scores_per_frame),
+            255,
+            np.uint8,
+        )
         for signal in signals:
             scaling = measure_signal(signal)
-            windows = Windows.empty(count_windows((scaling.end - scaling.start) // model.stride, model), model.window)
+            windows = Windows.empty(
+                count_windows((scaling.end - scaling.start) // model.stride, model), model.window
+            )
             fill_windows(windows, signal, scaling, 0, model)
             for window, posterior in zip(windows.signal, slot.run(windows), strict=True):
                 row = self.rows[window[:32].tobytes()] = len(self.rows)
-                self.codes[row, : posterior.shape[1]] = np.rint(-CODES_PER_NAT * np.log(posterior[0] + 1e-20)).clip(0, 255)
+                self.codes[row, : posterior.shape[1]] = np.rint(
+                    -CODES_PER_NAT * np.log(posterior[0] + 1e-20)
+                ).clip(0, 255)
 
     def slots(self, model: Model, settings: Settings) -> tuple[list[Any], int]:
-        return [lambda _: nullcontext(self)] * settings.streams, 1 << (MAX_BATCH_SAMPLES // model.window).bit_length() - 1
+        return [lambda _: nullcontext(self)] * settings.streams, 1 << (
+            MAX_BATCH_SAMPLES // model.window
+        ).bit_length() - 1
 
     def run(self, windows: Windows) -> Iterator[NDArray[np.uint8]]:
         done = 0
@@ -61,26 +71,42 @@ class Replay(Hardware):
 
 
 def cpu_seconds() -> float:
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(
+        sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    )
 
 
 def measure(replay: Replay, path: Path, **options: Any) -> tuple[float, float]:
     """Samples a CPU-second, the reader's process included, and samples a second."""
     results = []
     for _ in range(3):
-        with Basecaller(device="cpu", **options) as caller, path.with_suffix(".bam").open("wb") as bam:
+        with (
+            Basecaller(device="cpu", **options) as caller,
+            path.with_suffix(".bam").open("wb") as bam,
+        ):
             caller.hardware = replay
             cpu, clock = cpu_seconds(), time.perf_counter()
             with ReaderProcess() as reader:
-                counts, _ = call_to_stream(caller, reader, find_parts(path), bam, Job(), Hooks(), compress=True)
-            results.append((counts.samples / (cpu_seconds() - cpu), counts.samples / (time.perf_counter() - clock)))
+                counts, _ = call_to_stream(
+                    caller, reader, find_parts(path), bam, Job(), Hooks(), compress=True
+                )
+            results.append(
+                (
+                    counts.samples / (cpu_seconds() - cpu),
+                    counts.samples / (time.perf_counter() - clock),
+                )
+            )
     return max(results)
 
 
 def main() -> None:
     require_data()
-    reads = (read for name in ("klebsiella", "yeast") for read in open_reads(TRAIN / f"{name}.pod5"))
-    signals = [read.signal[:READ_SAMPLES] for read in reads if len(read.signal) > READ_SAMPLES][:DISTINCT_READS]
+    reads = (
+        read for name in ("klebsiella", "yeast") for read in open_reads(TRAIN / f"{name}.pod5")
+    )
+    signals = [read.signal[:READ_SAMPLES] for read in reads if len(read.signal) > READ_SAMPLES][
+        :DISTINCT_READS
+    ]
     with TemporaryDirectory() as folder, Basecaller(device="cpu") as caller:
         replay = Replay(caller.models[0], signals)
         path = write_pod5(Path(folder, "reads.pod5"), signals * COPIES)
@@ -90,7 +116,12 @@ def main() -> None:
         one = measure(replay, path, threads=1)
         os.sched_setaffinity(0, cores)
         show("POD5 to BAM on one core", one[0] / 1e6, "million samples a CPU-second", least=30)
-        show("time added by trimming, splitting and 96 barcodes", 100 * (plain[0] / finished[0] - 1), "%", most=20)
+        show(
+            "time added by trimming, splitting and 96 barcodes",
+            100 * (plain[0] / finished[0] - 1),
+            "%",
+            most=20,
+        )
         show(f"on {available_cores()} cores", measure(replay, path)[1] / 1e6, "million samples/s")
 
 

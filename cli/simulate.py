@@ -43,8 +43,8 @@ def simulate(
     """Fit a model of a pore's signal, or write simulated reads with their true sequences."""
     from ..training.dataset import Dataset
     from ..training.pores import load_pore_table
+    from ..training.signal_model import SignalModel
     from ..training.simulated_reads import write_simulated_reads
-    from ..training.simulator import SignalModel
     from ..training.simulator_fit import fit_signal_model
 
     if output.suffix == ".npz" and output.exists():

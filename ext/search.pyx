@@ -4,14 +4,20 @@ A prefix is a node of a trie, so equal prefixes merge exactly. Weights are plain
 probabilities, rescaled each frame.
 """
 
-from libc.stdint cimport int32_t, uint8_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
 include "vector.pxi"
 
+cdef extern from *:
+    void __builtin_prefetch(const void*) nogil
+    int __builtin_ctz(unsigned) nogil
+
 cdef enum:
     MAX_WIDTH = 1024
+    PREFETCH_FRAMES = 8
+    CACHE_LINE = 64
 
 ctypedef fused probability:
     float
@@ -52,7 +58,8 @@ cdef struct Search:
     Beam* beams
     Beam* next
     int32_t* emitted
-    int count, next_count, width
+    uint64_t* keys
+    int count, next_count, stays, width
     float cut
 
 
@@ -64,65 +71,99 @@ cdef inline int _add_node(Search* s, int parent, int base, int frame) noexcept n
     return s.node_count - 1
 
 
+cdef inline int _child(Search* s, int parent, int base, int frame) noexcept nogil:
+    cdef int node = s.nodes[parent].children[base]
+    if node == 0:
+        node = _add_node(s, parent, base, frame)
+        s.nodes[parent].children[base] = node
+    return node
+
+
+cdef inline void _arrive(Node* node, float share, int frame) noexcept nogil:
+    node.frame += (frame - node.frame) * (share > node.arrival)
+    node.arrival = max(share, node.arrival)
+
+
+cdef inline void _offer(
+    Search* s, int node, int parent, int base, int state, float weight, float blank, float entering
+) noexcept nogil:
+    # Field by field: a struct that is built and then copied whole stalls the store buffer.
+    cdef Beam* beam = s.next + s.next_count
+    beam.node, beam.parent, beam.base, beam.state = node, parent, base, state
+    beam.weight, beam.blank, beam.entering = weight, blank, entering
+    s.next_count += 1
+
+
 cdef inline void _extend(Search* s, int source, int base, int state, float weight) noexcept nogil:
-    """Offer a beam's prefix plus one base. The first `count` candidates are the beams as they were."""
+    """Offer a beam's prefix plus one base. The first `stays` candidates are beams as they were."""
     cdef int i, parent = s.beams[source].node
     cdef int child = s.nodes[parent].children[base]
     if child:
-        for i in range(s.count):
+        for i in range(s.stays):
             if s.next[i].node == child:
                 s.next[i].weight += weight
                 s.next[i].entering = weight
                 return
-    s.next[s.next_count] = Beam(-1, parent, base, state, weight, 0, weight)
-    s.next_count += 1
+    _offer(s, -1, parent, base, state, weight, 0, weight)
+
+
+cdef inline void _keep(Search* s, const Beam* chosen, Beam* beam, float scale, int frame) noexcept nogil:
+    cdef int node = chosen.node if chosen.node >= 0 else _child(s, chosen.parent, chosen.base, frame)
+    beam.node, beam.base, beam.state = node, chosen.base, chosen.state
+    beam.weight, beam.blank = chosen.weight * scale, chosen.blank * scale
+    _arrive(s.nodes + node, chosen.entering * scale, frame)
+
+
+cdef inline void _keep_all(Search* s, int frame) noexcept nogil:
+    cdef int i, kept = 0
+    cdef float best = 0
+    for i in range(s.next_count):
+        best = max(best, s.next[i].weight)
+    for i in range(s.next_count):
+        if s.next[i].weight > <float>1e-30:
+            _keep(s, s.next + i, s.beams + kept, 1 / best, frame)
+            kept += 1
+    s.count = kept or s.count
 
 
 cdef inline void _keep_best(Search* s, int frame) noexcept nogil:
-    cdef int i, at, kept = 0, child
-    cdef float best = 1e-30, floor, scale
-    cdef Beam* beam
+    # Positive floats sort as integers do. With the candidate's number in the low bits, picking
+    # the best few takes no branch that depends on a weight, and those are mispredicted half the time.
+    cdef int i, kept = 0
+    cdef uint64_t top, below = <uint64_t>-1, key
+    cdef FloatBits weight
+    cdef float best = 0
     for i in range(s.next_count):
-        best = max(best, s.next[i].weight)
-    floor = best * s.cut
-    for i in range(s.next_count):
-        if s.next[i].weight > floor:
-            at = min(kept, s.width - 1)
-            while at > 0 and s.beams[at - 1].weight < s.next[i].weight:
-                s.beams[at] = s.beams[at - 1]
-                at -= 1
-            s.beams[at] = s.next[i]
-            if kept < s.width:
-                kept += 1
-            if kept == s.width:
-                floor = s.beams[kept - 1].weight
-    if kept == 0:  # No candidate has any weight: carry on from the beams as they were.
-        return
-    s.count = kept
-    scale = 1 / best
-    for i in range(kept):
-        beam = s.beams + i
-        beam.weight *= scale
-        beam.blank *= scale
-        if beam.node < 0:
-            child = s.nodes[beam.parent].children[beam.base]
-            if child == 0:
-                child = _add_node(s, beam.parent, beam.base, frame)
-                s.nodes[beam.parent].children[beam.base] = child
-            beam.node = child
-        if beam.entering * scale > s.nodes[beam.node].arrival:
-            s.nodes[beam.node].arrival = beam.entering * scale
-            s.nodes[beam.node].frame = frame
+        weight.value = s.next[i].weight
+        s.keys[i] = <uint64_t>weight.bits << 32 | <uint32_t>~i
+    while kept < s.width:
+        top = 0
+        for i in range(s.next_count):
+            key = s.keys[i] if s.keys[i] < below else 0
+            top = max(top, key)
+        weight.bits = top >> 32
+        if kept == 0:
+            best = weight.value
+        if not weight.value > max(best * s.cut, <float>1e-30):
+            break
+        _keep(s, s.next + <uint32_t>~top, s.beams + kept, 1 / best, frame)
+        kept, below = kept + 1, top
+    # If no candidate has any weight, the beams stay as they were.
+    s.count = kept or s.count
 
 
 cdef inline int _trace(Search* s, int frames, uint8_t* bases) noexcept nogil:
     """Mark the best prefix's bases in their frames, and return the node that it grew from."""
-    cdef int node = s.beams[0].node, limit = frames, length = 0
+    cdef int i, best = 0, node, limit = frames, length = 0
+    for i in range(s.count):
+        if s.beams[i].weight > s.beams[best].weight:
+            best = i
+    node = s.beams[best].node
     memset(bases, 0, frames)
     while s.nodes[node].parent >= 0:
         length += 1
         node = s.nodes[node].parent
-    node = s.beams[0].node
+    node = s.beams[best].node
     while s.nodes[node].parent >= 0:
         # Each base takes the frame in which it most likely began, as far as order allows.
         length -= 1
@@ -132,14 +173,29 @@ cdef inline int _trace(Search* s, int frames, uint8_t* bases) noexcept nogil:
     return node
 
 
+cdef inline bint _all_extend(Search* s, int base, int frame) noexcept nogil:
+    """The usual frame, with one sure base: unless it repeats a beam's last, no beam can merge."""
+    cdef int i, repeats = 0
+    cdef Beam* beam
+    for i in range(s.count):
+        repeats |= (s.beams[i].base == base) & (s.beams[i].blank != s.beams[i].weight)
+    if repeats:
+        return False
+    for i in range(s.count):
+        beam = s.beams + i
+        beam.node, beam.base, beam.blank = _child(s, beam.node, base, frame), base, 0
+        _arrive(s.nodes + beam.node, beam.weight, frame)
+    return True
+
+
 cdef void _search_ctc(
-    Search* s, const float* probabilities, int frames, uint8_t* bases, float* errors
+    Search* s, const float* probabilities, int frames, float cut, uint8_t* bases, float* errors
 ) noexcept nogil:
     cdef int frame, i, base, last, likely_count, j
     cdef int[4] likely
     cdef const float* row
     cdef Beam* beam
-    cdef float blank, repeat, peak
+    cdef float blank, repeat
     s.node_count = 0
     s.beams[0] = Beam(_add_node(s, -1, -1, -1), -1, -1, 0, 1, 1, 0)
     s.count = 1
@@ -148,34 +204,38 @@ cdef void _search_ctc(
         likely_count = 0
         for base in range(4):
             likely[likely_count] = base
-            likely_count += row[1 + base] >= s.cut
+            likely_count += row[1 + base] >= cut
         if likely_count == 0:
             # Only blanks: every beam is scaled alike, and their order stands.
             for i in range(s.count):
                 s.beams[i].blank = s.beams[i].weight
             continue
-        blank = row[0] if row[0] >= s.cut else 0
+        blank = row[0] * (row[0] >= cut)
+        if likely_count == 1 and blank == 0 and _all_extend(s, likely[0], frame):
+            continue
+        s.next_count = 0
         for i in range(s.count):
             beam = s.beams + i
-            repeat = row[1 + beam.base] if row[1 + beam.base] >= s.cut else 0
-            s.next[i] = Beam(
-                beam.node, 0, beam.base, 0,
-                beam.weight * blank + (beam.weight - beam.blank) * repeat, beam.weight * blank, 0)
-        s.next_count = s.count
+            repeat = row[1 + beam.base] * (row[1 + beam.base] >= cut)
+            repeat *= beam.weight - beam.blank
+            _offer(s, beam.node, 0, beam.base, 0, beam.weight * blank + repeat, beam.weight * blank, 0)
+            s.next_count -= not beam.weight * blank + repeat > 0
+        s.stays = s.next_count
         for i in range(s.count):
             beam = s.beams + i
             for j in range(likely_count):
                 base = likely[j]
                 _extend(s, i, base, 0, (beam.blank if base == beam.base else beam.weight) * row[1 + base])
-        _keep_best(s, frame)
+        if s.next_count > s.width:
+            _keep_best(s, frame)
+        else:
+            _keep_all(s, frame)
     _trace(s, frames, bases)
-    for frame in range(frames):
-        errors[frame] = 1
-        if bases[frame]:
-            peak = probabilities[5 * frame + bases[frame]]
-            if frame + 1 < frames and not bases[frame + 1]:
-                peak = max(peak, probabilities[5 * frame + 5 + bases[frame]])
-            errors[frame] = 1 - peak
+    for frame in range(frames - 1):
+        # A base's probability may peak in the frame after its first.
+        row = probabilities + 5 * frame + bases[frame]
+        errors[frame] = 1 - max(row[0], row[5 * (bases[frame + 1] == 0)])
+    errors[frames - 1] = 1 - probabilities[5 * (frames - 1) + bases[frames - 1]]
 
 
 cdef inline void _rate_bases(
@@ -208,7 +268,7 @@ cdef inline void _rate_bases(
 cdef void _search_crf(
     Search* s, const probability* posterior, int frames, int states, uint8_t* bases, float* errors
 ) noexcept nogil:
-    cdef int frame, i, move, state, quarter = states // 4
+    cdef int frame, i, move, state, likely, quarter = states // 4
     cdef const probability* row
     cdef float[5] moves
     cdef float share, total
@@ -223,10 +283,13 @@ cdef void _search_crf(
     _keep_best(s, 0)
     for frame in range(frames):
         row = posterior + <Py_ssize_t>frame * 5 * states
+        if probability is uint8_t:  # Fresh from a GPU, so in no cache.
+            for i in range(5 * states // CACHE_LINE):
+                __builtin_prefetch(row + PREFETCH_FRAMES * 5 * states + i * CACHE_LINE)
+        s.next_count = 0
         for i in range(s.count):
-            s.next[i] = s.beams[i]
-            s.next[i].weight = s.next[i].entering = 0
-        s.next_count = s.count
+            _offer(s, s.beams[i].node, 0, 0, s.beams[i].state, 0, 0, 0)
+        s.stays = s.count
         for i in range(s.count):
             state = s.beams[i].state
             for move in range(5):
@@ -235,9 +298,13 @@ cdef void _search_crf(
             share = s.beams[i].weight / (
                 (moves[0] + moves[1] + moves[2]) + (moves[3] + moves[4] + <float>1e-30))
             s.next[i].weight += moves[0] * share
+            likely = 0
             for move in range(4):
-                if moves[1 + move] * share > s.cut:
-                    _extend(s, i, move, move * quarter + (state >> 2), moves[1 + move] * share)
+                likely |= (moves[1 + move] * share > s.cut) << move
+            while likely:
+                move = __builtin_ctz(likely)
+                likely &= likely - 1
+                _extend(s, i, move, move * quarter + (state >> 2), moves[1 + move] * share)
         _keep_best(s, frame)
     _rate_bases(posterior, frames, states, _trace(s, frames, bases), bases, errors, s.emitted)
 
@@ -252,7 +319,8 @@ cdef class _Workspace:
         self.search.nodes = <Node*>malloc((frames * width + states) * sizeof(Node))
         self.search.beams = <Beam*>malloc((6 * width + states) * sizeof(Beam))
         self.search.emitted = <int32_t*>malloc((frames + 2) * sizeof(int32_t))
-        if self.search.nodes == NULL or self.search.beams == NULL or self.search.emitted == NULL:
+        self.search.keys = <uint64_t*>malloc((5 * width + states) * sizeof(uint64_t))
+        if not (self.search.nodes and self.search.beams and self.search.emitted and self.search.keys):
             raise MemoryError
         self.search.next = self.search.beams + width
 
@@ -260,6 +328,7 @@ cdef class _Workspace:
         free(self.search.nodes)
         free(self.search.beams)
         free(self.search.emitted)
+        free(self.search.keys)
 
 
 cdef _check(windows, frames, const int32_t[::1] lengths, uint8_t[:, ::1] bases, float[:, ::1] errors):
@@ -277,11 +346,11 @@ def search_ctc(
     if probabilities.shape[2] != 5:
         raise ValueError("plain CTC has 5 probabilities a frame")
     _check(probabilities.shape[0], probabilities.shape[1], lengths, bases, errors)
-    cdef _Workspace space = _Workspace(probabilities.shape[1], width, cut, 1)
+    cdef _Workspace space = _Workspace(probabilities.shape[1], width, 0, 1)
     cdef Py_ssize_t i
     with nogil:
         for i in range(lengths.shape[0]):
-            _search_ctc(&space.search, &probabilities[i, 0, 0], lengths[i], &bases[i, 0], &errors[i, 0])
+            _search_ctc(&space.search, &probabilities[i, 0, 0], lengths[i], cut, &bases[i, 0], &errors[i, 0])
 
 
 def search_crf(

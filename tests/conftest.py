@@ -10,7 +10,8 @@ from catcaller.engine import Basecaller, open_reads
 from catcaller.engine.call_files import read_calls
 from catcaller.engine.model import SIGNAL_MODEL, find_models
 from catcaller.training.sequence import encode
-from catcaller.training.simulator import SignalModel, Simulator
+from catcaller.training.signal_model import SignalModel
+from catcaller.training.simulator import Simulator
 from helpers import EXAMPLE
 
 torch.set_num_threads(1)

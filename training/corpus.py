@@ -21,7 +21,8 @@ from .sampling import (
     excerpt_samples,
     usable_samples,
 )
-from .simulator import SignalModel, Simulator
+from .signal_model import SignalModel
+from .simulator import Simulator
 
 logger = logging.getLogger(__name__)
 

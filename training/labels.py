@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..engine.signal import MAD_TO_DEVIATION
 from ..ext.resquiggle import align_to_levels, align_to_scores
 from .dataset import LOCUS_BASES, Stretch, locus_number
 from .pores import PoreTable
 from .sequence import NOT_A_BASE, Columns, encode, kmer_indices
+from .signal_model import SignalModel
 
 BAND = 256
 TOLL = 0.5
@@ -119,12 +121,12 @@ def _timing(positions: Positions, length: int, misfit: NDArray[Any], limit: floa
     return Timing(starts, (dwells == 0) | (_smoothed(per_base) > limit))
 
 
-def table_resquiggler(table: PoreTable, max_residual: float = 0.14) -> Resquiggler:
+def table_resquiggler(table: PoreTable | SignalModel, max_residual: float = 0.14) -> Resquiggler:
     def resquiggle(signal: Floats, bases: NDArray[np.uint8]) -> Timing:
         levels = table.levels_of(bases)
         # The read's own composition moved its median and MAD; move the levels likewise.
         centre = np.median(levels)
-        levels = (levels - centre) / max(1.4826 * np.median(np.abs(levels - centre)), 0.1)
+        levels = (levels - centre) / max(MAD_TO_DEVIATION * np.median(np.abs(levels - centre)), 0.1)
         misfit = np.empty(len(signal))
 
         def align(piece: slice, first: int, starts: int) -> Positions:

@@ -1,18 +1,22 @@
-"""A model's scores for a stretch of signal of any length, to re-squiggle against."""
+"""Re-squiggling against a model."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..engine.backends.onnx_cpu import CpuNetwork
 from ..engine.decode import posterior_of
-from ..engine.model import Model
-from .labels import Resquiggler, model_resquiggler
+from ..engine.model import SIGNAL_MODEL, Model
+from .labels import Resquiggler, model_resquiggler, table_resquiggler
+from .signal_model import SignalModel
 
 FLOOR = 1e-4
 """No move costs more than this probability, so that a wrong reference base cannot derail a path."""
 
 
 def resquiggler_for(model: Model) -> Resquiggler:
+    """Against the model's signal model if its folder has one, which is several times faster."""
+    if (model.path / SIGNAL_MODEL).exists():
+        return table_resquiggler(SignalModel.load(model.path / SIGNAL_MODEL))
     network = CpuNetwork(model.graph)
     hop, margin = model.window - model.overlap, model.overlap // model.stride // 2
 

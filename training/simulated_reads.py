@@ -15,7 +15,8 @@ from ..engine.errors import InputError, UsageError
 from ..engine.files import building_folder
 from ..engine.version import __version__
 from .sequence import decode, encode
-from .simulator import SignalModel, Simulator
+from .signal_model import SignalModel
+from .simulator import Simulator
 
 MAX_MEAN_LENGTH = 1_000_000
 MEDIAN_PA, DEVIATION_PA, PA_A_STEP = 90.0, 13.0, 0.18

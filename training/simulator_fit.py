@@ -14,7 +14,7 @@ from ..ext.resquiggle import align_to_levels
 from .dataset import Dataset, Stretch
 from .pores import LEAD, PoreTable
 from .sequence import kmer_indices
-from .simulator import MARGIN, SEQUENCE_ORDER, SignalModel, Spread, Term, quantiles, sum_terms
+from .signal_model import MARGIN, SEQUENCE_ORDER, SignalModel, Spread, Term, quantiles, sum_terms
 
 SAMPLES_A_DATASET = 6_000_000
 HELD_OUT = 0.03

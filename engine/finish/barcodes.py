@@ -12,7 +12,7 @@ from .kits import Kit
 SEARCHED_BASES = 175
 FLANK_BASES = 10
 """This much of each flank is matched with the barcode, which pins down where it lies."""
-MAX_ERROR = 0.27
+MAX_ERROR = 0.24
 MIN_LEAD = 3
 SURE_LEAD = 6
 """A lead over the next barcode of this many edits is enough at any distance."""

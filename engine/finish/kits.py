@@ -71,7 +71,9 @@ def _arrange(name: str, entry: dict[str, Any], numbers: range, sequences: dict[s
         outer, inner = (
             _bases(entry.get(key, ""), key) for key in (f"mask{side}_front", f"mask{side}_rear")
         )
-        ends.append(End(outer, inner, {barcode: bases for barcode, bases in barcodes.items() if bases}))
+        ends.append(
+            End(outer, inner, {barcode: bases for barcode, bases in barcodes.items() if bases})
+        )
     return Kit(name, tuple(ends), tuple(unlisted))
 
 

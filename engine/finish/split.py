@@ -15,7 +15,7 @@ MIN_CHILD_BASES = 50
 SPIKE_GAP = 200
 """Open-pore samples closer than this belong to one spike."""
 MIN_SPIKE_SAMPLES = 2
-CLEAR_SAMPLES = 20
+CLEAR_SAMPLES = 8
 CLEAR_LEVEL = 6.0
 """An opening this long and this high is a strand's end, even if no adapter can be made out."""
 

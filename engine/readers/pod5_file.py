@@ -15,6 +15,7 @@ from ..reads import Read, RunInfo
 from .base import SignalFile, check_length
 from .discovery import END_MARKERS, ends_with
 
+KEPT_SIGNAL_BLOCKS = 2
 COLUMNS = [
     "read_id",
     "run_info",
@@ -89,6 +90,10 @@ class Pod5File(SignalFile):
             self._runs[fields["run_info"]] = _run_info(record.run_info)
         check_length(fields["num_samples"])
         signal = record.signal
+        # The library keeps every block of signal that it has read, which in the end is the file.
+        blocks = self._reader._cached_signal_batches
+        for number in list(blocks)[:-KEPT_SIGNAL_BLOCKS]:
+            del blocks[number]
         if len(signal) != fields["num_samples"]:
             raise InputError(f"it holds {len(signal)} of its {fields['num_samples']} samples")
         return Read(

@@ -2,6 +2,7 @@ import csv
 import hashlib
 import os
 import signal
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -192,3 +193,21 @@ R10 = Suitability("dna", "r10.4.1", 400, (4000, 5000))
 )
 def test_chemistry_is_found_wherever_it_is_stated(tags, rate, suitability, mismatch):
     assert suitability.mismatch(detect_chemistry(tags, rate)) == mismatch
+
+
+def test_reading_a_pod5_file_does_not_keep_it_in_memory(tmp_path, random):
+    def peak_kilobytes(reads):
+        path = write_pod5(
+            tmp_path / f"{reads}.pod5", (random.integers(0, 999, 50_000) for _ in range(reads))
+        )
+        with ReaderProcess() as reader:
+            assert sum(isinstance(item, Read) for item in reader.read([Part(path)])) == reads
+            return int(
+                Path(f"/proc/{reader._process.pid}/status")
+                .read_text()
+                .split("VmHWM:")[1]
+                .split()[0]
+            )
+
+    # The larger file has 100 MB more.
+    assert peak_kilobytes(2000) - peak_kilobytes(500) < 40_000

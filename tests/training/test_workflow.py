@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from catcaller.training.dataset import Dataset
 from catcaller.training.pores import load_pore_table
 from catcaller.training.recipe import preset_recipe, read_recipe_file
 from catcaller.training.sequence import decode
-from catcaller.training.simulator import SignalModel, sum_terms
+from catcaller.training.signal_model import SignalModel, sum_terms
 from helpers import EXAMPLE, ROOT, catcaller, identity, in_process, random_dna
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -136,8 +137,19 @@ def test_labels_are_the_genomes_and_sit_on_their_signal(lab):
     )
 
 
-def test_the_shipped_model_labels_reads_by_itself(tmp_path, truths):
-    in_process("prepare", EXAMPLE, "--reference", EXAMPLE / "truth.fasta", "-o", tmp_path / "data")
+@pytest.mark.parametrize("left_out", ["nothing", "signal_model.npz"])
+def test_a_model_labels_reads_by_its_levels_or_its_scores(tmp_path, truths, model, left_out):
+    copy = shutil.copytree(model.path, tmp_path / "model", ignore=shutil.ignore_patterns(left_out))
+    in_process(
+        "prepare",
+        EXAMPLE,
+        "--reference",
+        EXAMPLE / "truth.fasta",
+        "-m",
+        copy,
+        "-o",
+        tmp_path / "data",
+    )
     dataset = Dataset(tmp_path / "data")
     assert dataset.description["bases"] > 0.6 * sum(map(len, truths.values()))
     assert all(decode(stretch.bases) in "".join(truths.values()) for stretch in dataset)

@@ -1,0 +1,107 @@
+"""A model on the test reads: identity, calibration, precision, seams and short reads.
+
+python benchmarks/accuracy.py [MODEL]
+"""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import edlib
+import numpy as np
+from catcaller.engine import Basecaller, Call, Read, open_reads
+from catcaller.engine.call_files import Record
+from catcaller.engine.calls import PHRED_LETTERS
+from catcaller.engine.finish.align import load_aligner
+from catcaller.engine.finish.barcodes import reverse_complement
+from catcaller.engine.model import Model
+from catcaller.training.evaluation import Evaluation, evaluate
+from catcaller.training.sequence import Columns, encode
+from common import REFERENCES, TEST_SETS, require_data, show
+
+SHORT_SAMPLES = 2700
+JOIN_FRAMES = 8
+
+
+def score(calls: Iterable[Call], aligner: Any) -> Evaluation:
+    records = (
+        Record(c.read_id, c.sequence, c.qualities.translate(PHRED_LETTERS).decode()) for c in calls
+    )
+    return evaluate(records, aligner)
+
+
+def seam_errors(calls: list[Call], aligner: Any, model: Model) -> np.ndarray:
+    """Wrong and all alignment columns, away from the joins between windows and at them."""
+    overlap = model.overlap // model.stride
+    counts = np.zeros((2, 2))
+    for call in calls:
+        frames = np.flatnonzero(call.moves)
+        at_join = (np.abs(frames % (model.frames - overlap) - overlap // 2) <= JOIN_FRAMES) & (
+            frames > overlap
+        )
+        for hit in filter(lambda hit: hit.is_primary, aligner.map(call.sequence)):
+            columns = Columns.of(aligner, hit, encode(call.sequence))
+            place = at_join[hit.q_st : hit.q_en][:: hit.strand][columns.call_position]
+            counts += [np.bincount(place, weights, 2) for weights in (~columns.matches, None)]
+    return counts
+
+
+def short_read_errors(
+    caller: Basecaller, reads: list[Read], calls: list[Call], aligner: Any
+) -> np.ndarray:
+    """Edits of stretches called within their read and alone, and their bases."""
+    counts = np.zeros(3)
+    for read, call in zip(reads, calls, strict=True):
+        starts = range(
+            call.signal_start + SHORT_SAMPLES, call.signal_end - SHORT_SAMPLES, SHORT_SAMPLES
+        )
+        samples = call.signal_start + call.stride * np.flatnonzero(call.moves)
+        hits = [hit for hit in aligner.map(call.sequence) if hit.is_primary][:1]
+        for start, alone in zip(
+            starts, caller.call(read.signal[at : at + SHORT_SAMPLES] for at in starts), strict=True
+        ):
+            first, last = np.searchsorted(samples, (start, start + SHORT_SAMPLES))
+            for hit in (
+                hit for hit in hits if hit.q_st < first < last < hit.q_en and alone.sequence
+            ):
+                truth = aligner.seq(hit.ctg, hit.r_st, hit.r_en)
+                truth = truth if hit.strand > 0 else reverse_complement(truth)
+                edits = [
+                    edlib.align(text, truth, mode="HW")["editDistance"]
+                    for text in (call.sequence[first:last], alone.sequence)
+                ]
+                counts += [*edits, last - first]
+    return counts
+
+
+def main(name: str | Path) -> None:
+    require_data()
+    identities: dict[str, list[float]] = {"auto": [], "fp16": []}
+    seams, short = np.zeros((2, 2)), np.zeros(3)
+    for test_set, path in TEST_SETS.items():
+        reads, aligner = list(open_reads(path)), load_aligner(REFERENCES / f"{test_set}.fa.gz")
+        for precision, found in identities.items():
+            with Basecaller(
+                name, device="cpu", precision=precision, trim=False, split=False
+            ) as caller:
+                calls = list(caller.call(reads))
+                found.append((result := score(calls, aligner)).median_identity)
+                if precision == "auto":
+                    show(f"{test_set}: median identity", found[-1], "%")
+                    show(
+                        f"{test_set}: qscore away from real", abs(result.qscore_offset or 0), most=1
+                    )
+                    seams += seam_errors(calls, aligner, caller.models[0])
+                    short += short_read_errors(caller, reads, calls, aligner)
+    mean, half = (float(np.mean(found)) for found in identities.values())
+    show("mean identity", mean, "%", least=90.4)
+    show("FP16 away from FP32", abs(mean - half), "points", most=0.1)
+    for place, (wrong, columns) in zip(("away from joins", "at joins"), seams.T, strict=True):
+        show(f"errors {place}, in {columns:,.0f} columns", 100 * wrong / columns, "%")
+    show("edits in 300-base stretches of long reads", 100 * short[0] / short[2], "%")
+    show("edits in the same stretches called alone", 100 * short[1] / short[2], "%")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1] if len(sys.argv) > 1 else "fast")
