@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from itertools import chain
 from pathlib import Path
 
 from .errors import InputError, first_line
@@ -51,9 +50,7 @@ def column_name(cell: str) -> str:
 def read_id_list(path: Path) -> frozenset[str]:
     """Ids one a line or all on one, or a table with a read_id column, such as a summary."""
     rows = [cells for _, cells in read_rows(path, "(parent.)?read.?ids?")]
-    lines = [" ".join(cells).split() for cells in rows]
-    # Beside real ids, all other words are titles, notes or tags.
-    words = [word for line in lines for word in filter(_is_uuid, line)] or list(chain(*lines))
+    words = [word for cells in rows for word in " ".join(cells).split()]
     for number, cells in enumerate(rows[:20]):
         names = [column_name(cell).replace("readid", "read_id").removesuffix("s") for cell in cells]
         # A split read is in the signal files under its parent's id.
@@ -61,7 +58,8 @@ def read_id_list(path: Path) -> frozenset[str]:
             column = names.index(name)
             words = [row[column] for row in rows[number + 1 :] if len(row) > column and row[column]]
             break
-    ids = frozenset(word.lstrip("@>") for word in words)
+    # Beside real ids, all other words are titles, notes or tags.
+    ids = frozenset(word.lstrip("@>") for word in list(filter(_is_uuid, words)) or words)
     if not ids:
         raise InputError(f"{path} lists no read ids")
     return frozenset(read_id.lower() if _is_uuid(read_id) else read_id for read_id in ids)

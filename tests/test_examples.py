@@ -86,3 +86,12 @@ def test_nanoplot_reads_the_summary(tmp_path):
     )
     bases = json.loads((tmp_path / "calls" / "manifest.json").read_text())["counts"]["bases"]
     assert (float(figures["number_of_reads"]), float(figures["number_of_bases"])) == (12, bases)
+
+
+def test_pycoqc_reads_the_summary(tmp_path):
+    catcaller("basecall", EXAMPLE, "-o", tmp_path / "calls")
+    run("pycoQC", "-f", "calls/sequencing_summary.txt", "-j", "qc.json", cwd=tmp_path)
+    assert (
+        json.loads((tmp_path / "qc.json").read_text())["All Reads"]["basecall"]["reads_number"]
+        == 12
+    )

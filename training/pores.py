@@ -14,7 +14,9 @@ from .sequence import encode, kmer_indices
 
 LEAD = 1
 """A base's label starts when the base this far before it dominates the current."""
-_ROW = re.compile(r'^"?([ACGTU]+)"?[ \t,;]+"?([-+]?[\d.]+(?:e[-+]?\d+)?)("?,\d)?', re.I | re.M)
+_ROW = re.compile(
+    r'^[" ]*([ACGTU]+)[" ]*[ \t,;][" \t]*([-+]?[\d.]+(?:e[-+]?\d+)?)("?,\d)?', re.I | re.M
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def load_pore_table(path: Path) -> PoreTable:
     distinct = {row[0].upper() for row in rows if len(row[0]) == size}
     if not len(distinct) == len(rows) == 4**size:
         raise InputError(
-            f"{path} is not a pore table: it must list every k-mer once, with its level"
+            f"{path} is not a pore table: each k-mer needs one row, with its level next"
         )
     kmers = encode("".join(row[0] for row in rows)).reshape(-1, size)
     levels = np.empty(4**size, np.float32)

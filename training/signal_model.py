@@ -52,6 +52,8 @@ class Spread:
     noise_correlation: float = 0.2
     read_noise: float = 0.15
     read_speed: float = 0.12
+    flicker: float = 0.02
+    """The share of samples in which the strand has slipped back by a base."""
     response: list[float] = field(default_factory=lambda: [0.0, 0.0, 1.0, 0.0, 0.0])
     """The filter that rounds a step, beyond what its falling within a sample does."""
 

@@ -83,7 +83,7 @@ def write_simulated_reads(
         raise InputError(f"cannot read any sequence from {reference}")
     simulator, run = Simulator(model, torch.device("cpu")), _run_info(model, seed)
     random, torch_random = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
-    clock = np.zeros(512, int)
+    clock = random.integers(60 * run.sample_rate, size=512)
     with (
         building_folder(output) as folder,
         pod5.Writer(folder / "reads.pod5") as writer,

@@ -1,5 +1,7 @@
 """Draws signal from a signal model, in tensor operations that run on any device."""
 
+from statistics import NormalDist
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -10,6 +12,8 @@ from .sampling import BAND, CONTEXT, Excerpts
 from .signal_model import MARGIN, QUANTILES, SEQUENCE_ORDER, TERMS, Floats, SignalModel
 
 POOL_CHAINS, POOL_LENGTH = 2000, 2000
+SLIP_SAMPLES = 16
+"""Noise smoothed over this many samples sets the slips, which then last about three."""
 
 
 def _sequence_pool(next_base: Floats) -> NDArray[np.uint8]:
@@ -33,8 +37,11 @@ class Simulator:
             for name in TERMS
         }
         self._dwell_quantiles = torch.from_numpy(model.dwell_quantiles).to(device)
-        memory = model.spread.noise_correlation ** torch.arange(7.0, -1, -1, device=device)
-        self._noise_filter = (memory / memory.norm())[None, None]
+        self._slip_filter = torch.hann_window(SLIP_SAMPLES, device=device)
+        self._slip_threshold = NormalDist().inv_cdf(max(model.spread.flicker, 1e-9))
+        self._noise_filter = model.spread.noise_correlation ** torch.arange(
+            7.0, -1, -1, device=device
+        )
         self._response = torch.tensor(model.spread.response, device=device)[None, None]
         self._pool = torch.from_numpy(_sequence_pool(model.next_base)).to(device)
 
@@ -60,13 +67,11 @@ class Simulator:
     def signal(self, bases: Tensor, starts: Tensor, samples: int, random: Generator) -> Tensor:
         spread, reads = self._spread, len(bases)
         roughness = (spread.read_noise * self._normal(random, reads, 1)).exp()
-        levels = self._sum("level", bases) + spread.level * roughness * self._normal(
-            random, *bases.shape
-        )
-        log_noise = self._sum("log_noise", bases) + spread.noise * self._normal(
-            random, *bases.shape
-        )
-        noise = log_noise.exp() * roughness
+        log_noise = self._sum("log_noise", bases)
+        # A context that is noisy within a level also varies more from one visit to the next.
+        jitter = spread.level * roughness * (log_noise - log_noise.mean(1, keepdim=True)).exp()
+        levels = self._sum("level", bases) + jitter * self._normal(random, *bases.shape)
+        noise = roughness * (log_noise + spread.noise * self._normal(random, *bases.shape)).exp()
         # A sample is the mean current over its interval, wherever in it a step falls.
         starts = starts.double()
         times = torch.arange(samples + 1, device=self._device, dtype=starts.dtype).repeat(reads, 1)
@@ -74,12 +79,18 @@ class Simulator:
         charge = functional.pad((levels[:, :-1] * starts.diff()).cumsum(1), (1, 0))
         charge = charge.gather(1, base) + (times - starts.gather(1, base)) * levels.gather(1, base)
         reach = self._response.shape[2] // 2
-        steps = functional.pad(charge.diff().float()[:, None], (reach, reach), "replicate")
-        white = self._normal(random, reads, 1, samples + self._noise_filter.shape[2] - 1)
-        coloured = functional.conv1d(white, self._noise_filter)[:, 0]
-        return functional.conv1d(steps, self._response)[:, 0] + coloured * noise.gather(
-            1, base[:, 1:]
+        base = base[:, 1:]
+        slipped = self._coloured(random, reads, samples, self._slip_filter) < self._slip_threshold
+        back = levels.gather(1, (base - 1).clamp(min=0)) - levels.gather(1, base)
+        steps = functional.pad(
+            (charge.diff().float() + slipped * back)[:, None], (reach, reach), "replicate"
         )
+        hiss = self._coloured(random, reads, samples, self._noise_filter) * noise.gather(1, base)
+        return functional.conv1d(steps, self._response)[:, 0] + hiss
+
+    def _coloured(self, random: Generator, reads: int, samples: int, taps: Tensor) -> Tensor:
+        white = self._normal(random, reads, 1, samples + len(taps) - 1)
+        return functional.conv1d(white, (taps / taps.norm())[None, None])[:, 0]
 
     def random_bases(self, reads: int, count: int, random: Generator) -> Tensor:
         first = torch.randint(len(self._pool), (reads, 1), generator=random, device=self._device)

@@ -20,8 +20,8 @@ SAMPLES_A_DATASET = 6_000_000
 HELD_OUT = 0.03
 ROUNDS = 3
 # Each table's first base and size. The motor, a dozen bases upstream, sets much of the dwell.
-LEVEL_TABLES = [(-3, 5), (-4, 5), (-2, 5), (-5, 4), (0, 4), (-8, 4), (2, 4)]
-NOISE_TABLES = [(-3, 5)]
+LEVEL_TABLES = [(-3, 5), (-4, 5), (-2, 5), (-5, 4), (0, 4), (-8, 4), (2, 4), (-4, 7)]
+NOISE_TABLES = [(-2, 3), (-3, 5)]
 DWELL_TABLES = [(-2, 3), (8, 3), (11, 3), (14, 3)]
 SHRINKAGE = 15
 """Each k-mer counts as also seen this often with no effect."""
@@ -157,6 +157,26 @@ def _own_spread(values: Values, error_variances: Values) -> float:
     return float(np.sqrt(max(variance - np.median(error_variances), 0)))
 
 
+def _flicker(events: _Events, levels: Values) -> float:
+    """How often a sample lies at a neighbour's level, where that is too far off for noise."""
+    sample = np.arange(len(events.signal))
+    ends = events.dwells.cumsum()
+    interior = (sample > (ends - events.dwells)[events.base_of]) & (
+        sample < ends[events.base_of] - 1
+    )
+    shares = []
+    # The alignment may end a base at its first step on, and so see a slip back as one forward.
+    for neighbour in (np.roll(levels, 1), np.roll(levels, -1)):
+        distinct = interior & (events.inner & (np.abs(neighbour - levels) > 1))[events.base_of]
+        base, values = events.base_of[distinct], events.signal[distinct]
+        shares.append(
+            np.mean(np.abs(values - neighbour[base]) < np.abs(values - levels[base]) / 2)
+            if len(base)
+            else 0
+        )
+    return float(min(sum(shares), 0.1))
+
+
 def _markov_chain(stretches: list[Stretch]) -> NDArray[np.float32]:
     kmers = kmer_indices(
         np.concatenate([stretch.bases for stretch in stretches]), SEQUENCE_ORDER + 1, 0
@@ -191,8 +211,8 @@ def fit_signal_model(datasets: Sequence[Dataset], table: PoreTable | None = None
     levels = sum_terms(level, events.bases)
     big_step = np.abs(np.diff(levels, prepend=levels[0], append=levels[-1])) > SHARP_STEP
     sharp = events.inner & big_step[:-1] & big_step[1:]
-    long = sharp & (events.dwells >= 10)
-    offsets = (events.means - levels)[long]
+    long = events.inner & (events.dwells >= 8)
+    offsets = events.means - levels
     steps = events.means[events.base_of]
     reach = RESPONSE_TAPS // 2
     neighbours = np.lib.stride_tricks.sliding_window_view(
@@ -227,11 +247,12 @@ def fit_signal_model(datasets: Sequence[Dataset], table: PoreTable | None = None
     read_speed = events.by_stretch(dwell_left, weights)
 
     spread = Spread(
-        level=_own_spread(offsets, mean_error[long]),
-        noise=_own_spread(noise_left[long], log_noise_error[long]),
+        level=_own_spread(offsets[long & sharp], mean_error[long & sharp]),
+        noise=_own_spread(noise_left[long & sharp], log_noise_error[long & sharp]),
         noise_correlation=correlation,
         read_noise=float(read_noise[long].std()),
         read_speed=float(read_speed[events.inner].std()),
+        flicker=_flicker(events, levels),
         response=(response - SAMPLING_BLUR).tolist(),
     )
     dwell_quantiles = quantiles(np.exp(dwell_left - read_speed)[sharp])

@@ -21,8 +21,7 @@ class SignalFile(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def read(self, index: int) -> Read:
-        """Indices only rise from call to call."""
+    def read(self, index: int) -> Read: ...
 
     @abstractmethod
     def read_id(self, index: int) -> str | None:

@@ -86,7 +86,9 @@ class ReaderProcess:
 
     def _receive(self) -> Any:
         try:
-            return pickle.load(self._replies)
+            while (message := pickle.load(self._replies)) is ...:
+                pass
+            return message
         except (EOFError, pickle.UnpicklingError):
             raise _ReaderLost("crashed") from None
 

@@ -4,11 +4,14 @@ only this process.
 It receives requests of (path, start, stop). For each it sends the number of reads in the file,
 then an item for each read in the range, then a last word: the file's damage, or None. If the
 file cannot be opened, it sends just a `Skipped`. A bare path asks for a survey of that file.
+An Ellipsis, at any point, only says that it is still working.
 """
 
 import os
 import pickle
 import signal
+import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -18,7 +21,7 @@ from ..reads import RunInfo, Skipped
 from .base import SignalFile
 
 
-def open_file(path: Path) -> SignalFile:
+def open_file(path: Path, keep_alive: Callable[[], None]) -> SignalFile:
     if path.stat().st_size == 0:
         raise InputError("it is empty")
     # Each library is slow to import, and a run seldom needs more than one.
@@ -34,7 +37,7 @@ def open_file(path: Path) -> SignalFile:
         case _:
             from .slow5_file import Slow5File
 
-            return Slow5File(path)
+            return Slow5File(path, keep_alive)
 
 
 def send(stream: IO[Any], message: object) -> None:
@@ -42,12 +45,13 @@ def send(stream: IO[Any], message: object) -> None:
     stream.flush()
 
 
-def _survey(path: Path) -> tuple[int, list[RunInfo]]:
+def _survey(path: Path, keep_alive: Callable[[], None]) -> tuple[int, list[RunInfo]]:
     count, runs = 0, {}
-    with suppress(Exception), closing(open_file(path)) as file:
+    with suppress(Exception), closing(open_file(path, keep_alive)) as file:
         count = len(file)
         for run in file.runs():
             runs[run] = None
+            keep_alive()
     return count, list(runs)
 
 
@@ -59,14 +63,23 @@ def serve() -> None:
     os.dup2(2, 1)
     wanted = pickle.load(requests)
     send(replies, "ready")
+    last_sign = time.monotonic()
+
+    def keep_alive() -> None:
+        """So that long work on a huge file is not taken for a hang."""
+        nonlocal last_sign
+        if time.monotonic() - last_sign > 1:
+            last_sign = time.monotonic()
+            send(replies, ...)
+
     while requests.peek(1):
         request = pickle.load(requests)
         if isinstance(request, Path):
-            send(replies, _survey(request))
+            send(replies, _survey(request, keep_alive))
             continue
         path, start, stop = request
         try:
-            file = open_file(path)
+            file = open_file(path, keep_alive)
         except Exception as error:  # Native libraries raise every kind on damaged data.
             send(replies, Skipped(path, f"cannot be opened: {first_line(error)}"))
             continue

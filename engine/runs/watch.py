@@ -40,6 +40,7 @@ def watch(
     first_seen: dict[Part | Skipped, float] = {}
     last_change = time.monotonic()
     while True:
+        began = time.monotonic()
         # Summaries first: files that were written before one are then sure to be listed.
         ended = {summary.parent for path in inputs for summary in _final_summaries(path)}
         found, now = find_files(inputs), time.monotonic()
@@ -60,5 +61,6 @@ def watch(
         if ready:
             given.update(ready)
             yield list(ready)
-        if cancel.wait(0 if ready else POLL_SECONDS):
+        # A huge folder is looked through less often, or that would take a core.
+        if cancel.wait(0 if ready else max(POLL_SECONDS, 10 * (now - began))):
             raise Cancelled("stopped on request")

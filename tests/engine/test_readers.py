@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pyslow5
 import pytest
 from catcaller.engine import InputError, Read, Skipped, open_reads
 from catcaller.engine.chemistry import Suitability, detect_chemistry
@@ -211,3 +212,29 @@ def test_reading_a_pod5_file_does_not_keep_it_in_memory(tmp_path, random):
 
     # The larger file has 100 MB more.
     assert peak_kilobytes(2000) - peak_kilobytes(500) < 40_000
+
+
+@pytest.mark.parametrize("suffix", [".blow5", ".slow5"])
+def test_slow5_is_read_from_any_record_and_past_a_damaged_one(tmp_path, reader, random, suffix):
+    path, signals = tmp_path / f"reads{suffix}", random.integers(0, 999, (40, 300_000), np.int16)
+    file = pyslow5.Open(str(path), "w")
+    file.write_header({"run_id": "run"})
+    scaling = {"digitisation": 8192.0, "offset": 0.0, "range": 1400.0, "sampling_rate": 4000.0}
+    for number, values in enumerate(signals):
+        own = {
+            "read_id": str(number),
+            "read_group": 0,
+            "len_raw_signal": len(values),
+            "signal": values,
+        }
+        file.write_record(scaling | own)
+    file.close()
+    reads = [item for item in reader.read([Part(path, 7, 38)]) if isinstance(item, Read)]
+    np.testing.assert_array_equal([read.signal for read in reads], signals[7:38])
+    data = bytearray(path.read_bytes())
+    data[len(data) // 3 : len(data) // 3 + 50] = b"x" * 50
+    path.write_bytes(data)
+    reads, skipped = read_all(reader, path)
+    assert [item.index for item in skipped] == [13]
+    assert [int(read.read_id) for read in reads] == [n for n in range(40) if n != 13]
+    assert [file.name for file in tmp_path.iterdir()] == [path.name]

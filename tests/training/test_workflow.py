@@ -22,7 +22,7 @@ from catcaller.training.pores import load_pore_table
 from catcaller.training.recipe import preset_recipe, read_recipe_file
 from catcaller.training.sequence import decode
 from catcaller.training.signal_model import SignalModel, sum_terms
-from helpers import EXAMPLE, ROOT, catcaller, identity, in_process, random_dna
+from helpers import DATA, EXAMPLE, ROOT, catcaller, identity, in_process, needs_data, random_dna
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 TINY = """
@@ -373,3 +373,17 @@ def test_evaluate_counts_errors_of_each_kind(tmp_path, random):
         {"predicted": 20, "columns": 4001, "real": pytest.approx(-10 * np.log10(6 / 4001))}
     ]
     assert "By homopolymer length" in (tmp_path / "e.html").read_text()
+
+
+@needs_data
+def test_evaluate_agrees_with_the_independent_script(tmp_path):
+    calls, reference = DATA / "r9/train/yeast.calls.fa.gz", DATA / "refs/yeast.fa.gz"
+    in_process(
+        "evaluate", calls, "--reference", reference, "--reads", 240, "--json", tmp_path / "e.json"
+    )
+    (found,) = json.loads((tmp_path / "e.json").read_text()).values()
+    printed = subprocess.check_output(
+        [sys.executable, DATA.parent / "tools/identity.py", reference, calls, "240"], text=True
+    )
+    percent, bases = found["median_identity"], found["aligned_bases"]
+    assert printed == f"median identity {percent:.2f}%, {bases} bases aligned\n"
