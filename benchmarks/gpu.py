@@ -73,10 +73,7 @@ def show_ceilings(model: Model) -> None:
             module.register_forward_hook(
                 lambda _module, _input, output: values.append(output.numel())
             )
-    with (
-        FlopCounterMode(display=False) as counter,
-        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
-    ):
+    with FlopCounterMode(display=False) as counter:
         network(torch.zeros(1, model.window))
     useful = model.window - model.overlap
     download = model.frames * model.scores_per_frame * (1 if model.head == "crf" else 4)

@@ -38,13 +38,16 @@ class AttentionBranch(nn.Module):
             .transpose(1, 2)
             for projection in (self.query, self.key, self.value)
         )
-        if self.span:
-            position = torch.arange(self.span, device=features.device)
-            bias = self.relative_bias[:, position - position[:, None] + self.span - 1]
-            affinity = query @ key.transpose(2, 3) * head_width**-0.5 + bias.to(query.dtype)
-            mixed = affinity.softmax(-1) @ value
-        else:
+        if features.is_cuda and not self.span:
+            # On a CPU this fused kernel is several times slower, with heads so narrow.
             mixed = functional.scaled_dot_product_attention(query, key, value)
+        else:
+            affinity = query @ key.transpose(2, 3) * head_width**-0.5
+            if self.span:
+                position = torch.arange(self.span, device=features.device)
+                bias = self.relative_bias[:, position - position[:, None] + self.span - 1]
+                affinity = affinity + bias.to(query.dtype)
+            mixed = affinity.softmax(-1) @ value
         mixed = mixed.transpose(1, 2).reshape(batch, -1, channels)
         return self.output(mixed[:, self.shift : -self.shift] if self.shift else mixed)
 

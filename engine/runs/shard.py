@@ -100,8 +100,18 @@ class ShardWriter:
                 if not isinstance(error, OutputError):
                     self._save(wait=True)
                 raise
+            if not 0 < self._job.max_reads <= seen.count:
+                self._report_vanished(tally)
             self._commit.finished = True
             self._save(wait=True)
+
+    def _report_vanished(self, tally: Tally) -> None:
+        for path, (index, size) in self._state.positions.items():
+            if index != DONE:
+                skipped = Skipped(Path(path), "was removed before all its reads were called")
+                tally.add(skipped)
+                self._commit.skips.add(skipped)
+                self._commit.positions[path] = DONE, size
 
     def _remaining(self, parts: list[Part | Skipped]) -> Iterator[Part | Skipped]:
         unopened = {
@@ -114,6 +124,8 @@ class ShardWriter:
             if isinstance(part, Skipped) or part.path in unopened or size not in (None, part.size):
                 # It may have been mended, or finished. Reads already called count as duplicates.
                 self._commit.restarted.append(str(part.path))
+                if isinstance(part, Part):
+                    self._commit.positions[str(part.path)] = part.start, part.size
                 yield part
             elif index is None:
                 yield part

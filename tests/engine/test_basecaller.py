@@ -1,3 +1,5 @@
+import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,13 +17,14 @@ from catcaller.engine import (
     ModelError,
     Read,
     Settings,
+    basecall_run,
 )
 from catcaller.engine.calls import mean_qscore
 from catcaller.engine.chemistry import Chemistry
 from catcaller.engine.settings import Options
 from catcaller.engine.signal import Scaling, measure_signal
 from catcaller.engine.windows import Windows, count_windows, fill_windows
-from helpers import DATA, EXAMPLE, identity, needs_data, random_dna
+from helpers import DATA, EXAMPLE, folder_records, identity, needs_data, random_dna, write_pod5
 
 
 def contents(calls):
@@ -231,3 +234,30 @@ assert "torch" not in sys.modules and os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, env={})
     assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")
+
+
+def test_each_reads_chemistry_picks_its_model_within_the_tier(
+    model, tmp_path, monkeypatch, long_signal
+):
+    for pore in ("r9.4.1", "r10.4.1"):
+        description = shutil.copytree(model.path, tmp_path / "models" / pore) / "model.toml"
+        text = description.read_text().replace("r9.4.1", pore)
+        description.write_text(
+            text.replace("speed = 450", "speed = 400") if pore == "r10.4.1" else text
+        )
+    monkeypatch.setattr("catcaller.engine.model.SHIPPED", tmp_path / "models")
+    for number, cell in enumerate(("FLO-MIN114", "FLO-MIN106", "FLO-MIN111", "FLO-PRO114M")):
+        write_pod5(
+            tmp_path / "in" / f"{number}.pod5",
+            [long_signal[:5000]],
+            number,
+            context_tags={},
+            flow_cell_product_code=cell,
+        )
+    manifest = basecall_run(tmp_path / "in", tmp_path / "out", Settings(device="cpu"))
+    assert [item.path.name for item in manifest.skipped] == ["2.pod5"]
+    pores = [
+        re.search("RG:Z:.*_dna_(.*)_catcaller", record)[1]
+        for record in folder_records(tmp_path / "out")
+    ]
+    assert pores == ["r10.4.1", "r9.4.1", "r10.4.1"]

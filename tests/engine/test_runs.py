@@ -10,6 +10,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
+from unittest.mock import Mock
 
 import pytest
 from catcaller.engine import (
@@ -21,7 +22,7 @@ from catcaller.engine import (
     Settings,
     basecall_run,
 )
-from catcaller.engine.runs import watch
+from catcaller.engine.runs import shard, watch
 from catcaller.engine.runs.folder import RunFolder
 from helpers import (
     COMMAND,
@@ -246,6 +247,36 @@ def test_a_file_that_was_incomplete_is_called_once_it_is_whole(long_signal, call
         2,
     )
     assert_whole(tmp_path / "out")
+
+
+def test_a_file_removed_between_attempts_is_reported_and_then_finished(
+    inputs, caller, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("catcaller.engine.tally.REPORT_SECONDS", 0)
+    folder, out = shutil.copytree(inputs / "b", tmp_path / "in"), tmp_path / "out"
+    shutil.copy(inputs / "a.pod5", folder)
+
+    def attempt(stop_at):
+        cancel = Event()
+        with pytest.raises(Cancelled):
+            basecall_run(
+                folder,
+                out,
+                caller,
+                cancel=cancel,
+                on_progress=lambda p: p.reads >= stop_at and cancel.set(),
+            )
+
+    attempt(stop_at=50)
+    (folder / "b.pod5").rename(tmp_path / "away")
+    assert "was removed" in basecall_run(folder, out, caller).skipped[0].reason
+    (tmp_path / "away").rename(folder / "b.pod5")
+    # Stopped once its fault is forgotten, but before it is read again.
+    monkeypatch.setattr(shard.ShardWriter, "_consume", Mock(side_effect=Cancelled))
+    attempt(stop_at=0)
+    monkeypatch.undo()
+    manifest = basecall_run(folder, out, caller)
+    assert (manifest.status, manifest.counts.called_reads) == ("complete", 70)
 
 
 def test_a_read_limit_holds_across_attempts(inputs, caller, tmp_path):

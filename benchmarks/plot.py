@@ -1,0 +1,23 @@
+"""Draws docs/identity_speed.svg from the table of callers in docs/benchmarks.md.
+
+python benchmarks/plot.py
+"""
+
+import matplotlib.pyplot as plt
+from common import ROOT
+
+table = (ROOT / "docs" / "benchmarks.md").read_text().split("| Caller |")[1].split("\n\n")[0]
+plt.rcParams.update({"svg.hashsalt": "fixed", "svg.fonttype": "none"})
+figure, axes = plt.subplots(figsize=(6.4, 3.4), layout="constrained")
+for row in table.splitlines()[2:]:
+    name, *_, identity, speed = (cell.strip(" *`") for cell in row.strip("|").split("|"))
+    point, ours = (float(speed), float(identity)), name.startswith("CATCaller")
+    axes.plot(*point, "o", color="#b2182b" if ours else "#4d4d4d", markersize=9 if ours else 6)
+    axes.annotate(
+        name.replace("`", ""), point, xytext=(0, 8), textcoords="offset points", ha="center"
+    )
+axes.set(xscale="log", xlim=(0.06, 22), ylim=(87, 95.2), ylabel="Identity (%)")
+axes.set_xlabel("Samples a CPU-second, as a multiple of Scrappie's")
+axes.xaxis.set_major_formatter("{x:g}")
+axes.spines[["top", "right"]].set_visible(False)
+figure.savefig(ROOT / "docs" / "identity_speed.svg", metadata={"Date": None})
