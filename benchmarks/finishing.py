@@ -68,7 +68,7 @@ def barcodes(scratch: Path) -> None:
     for kit in ("SQK-RBK004", "SQK-RBK114-96", "EXP-NBD196"):
         share = 100 * len(classify(calls, kit)) / len(list(read_calls(calls)))
         show(f"lambda_rapid, which has no barcodes, classified with {kit}", share, "%", most=0.5)
-    (many := scratch / "many.fastq").write_bytes((scratch / "salmonella.fastq").read_bytes() * 80)
+    (many := scratch / "many.fastq").write_bytes((scratch / "salmonella.fastq").read_bytes() * 30)
     ours = timed([*CATCALLER, "demux", many, "--kit-name", "EXP-PBC096", "-o", scratch / "sorted"])
     show(
         "demux over qcat, 96 barcodes, whole process",
