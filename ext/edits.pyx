@@ -19,34 +19,40 @@ for _code in range(256):
     ROW_OF[_code] = "ACGT".find(chr(_code).upper()) + 1 if _code < 128 else 0
 
 
+cdef extern from *:
+    """
+    typedef unsigned long long lanes __attribute__((vector_size(64), aligned(8)));
+    static const lanes ZEROS;
+    """
+    # Eight words that C works on lane by lane. The compiler does not find this form by itself.
+    ctypedef uint64_t lanes
+    const lanes ZEROS
+
+
 cdef vectorised _search(
     const uint64_t* matches, const int64_t* lengths, const uint8_t* text, Py_ssize_t size,
     int64_t* distances, int64_t* ends,
 ) noexcept nogil:
-    cdef uint64_t[LANES] rises, falls, equal, top
-    cdef int64_t[LANES] score, best, end
-    cdef uint64_t vertical, horizontal, up, down
+    cdef lanes score = (<lanes*>lengths)[0]
+    cdef lanes best = score, top = score - 1, rises = ~ZEROS, falls = ZEROS, end = ZEROS
+    cdef lanes equal, vertical, horizontal, up, down, better, position = ZEROS
     cdef Py_ssize_t at
-    cdef int lane
-    for lane in range(LANES):
-        rises[lane], falls[lane], end[lane] = <uint64_t>-1, 0, 0
-        score[lane] = best[lane] = lengths[lane]
-        top[lane] = lengths[lane] - 1
     for at in range(size):
-        for lane in range(LANES):
-            equal[lane] = matches[ROW_OF[text[at]] * LANES + lane]
-        for lane in range(LANES):
-            vertical = equal[lane] | falls[lane]
-            horizontal = (((equal[lane] & rises[lane]) + rises[lane]) ^ rises[lane]) | equal[lane]
-            up = falls[lane] | ~(horizontal | rises[lane])
-            down = rises[lane] & horizontal
-            score[lane] += <int64_t>((up >> top[lane]) & 1) - <int64_t>((down >> top[lane]) & 1)
-            rises[lane] = (down << 1) | ~(vertical | (up << 1))
-            falls[lane] = (up << 1) & vertical
-            end[lane] = at + 1 if score[lane] < best[lane] else end[lane]
-            best[lane] = min(best[lane], score[lane])
-    for lane in range(LANES):
-        distances[lane], ends[lane] = best[lane], end[lane]
+        equal = (<lanes*>matches)[ROW_OF[text[at]]]
+        vertical = equal | falls
+        horizontal = (((equal & rises) + rises) ^ rises) | equal
+        up = falls | ~(horizontal | rises)
+        down = rises & horizontal
+        score += ((up >> top) & 1) - ((down >> top) & 1)
+        rises = (down << 1) | ~(vertical | (up << 1))
+        falls = (up << 1) & vertical
+        # A score falls by at most 1, so a new best is the old one less 1.
+        better = (score - best) >> 63
+        best -= better
+        position += 1
+        end ^= (end ^ position) & (ZEROS - better)
+    (<lanes*>distances)[0] = best
+    (<lanes*>ends)[0] = end
 
 
 cdef class Patterns:
@@ -55,6 +61,7 @@ cdef class Patterns:
     cdef Py_ssize_t count
 
     def __init__(self, patterns):
+        cdef Py_ssize_t number
         self.count = len(patterns)
         groups = self.count // LANES + (self.count % LANES > 0)
         self.matches = np.zeros((groups, 5, LANES), np.uint64)

@@ -12,8 +12,8 @@ from .kits import Kit
 SEARCHED_BASES = 175
 FLANK_BASES = 10
 """This much of each flank is matched with the barcode, which pins down where it lies."""
-MAX_ERROR = 0.24
-MIN_LEAD = 3
+LEADS = ((0.24, 3), (0.28, 4))
+"""Up to each share of edits, the lead over the next barcode that is needed."""
 SURE_LEAD = 6
 """A lead over the next barcode of this many edits is enough at any distance."""
 FLANK_ERROR = 0.35
@@ -72,7 +72,7 @@ class Classifier:
             distance + SURE_LEAD - 1 if self._count == 1 else MAX_PATTERN
         )
         lead = int(np.minimum.reduce(distances)) - distance
-        if lead < (MIN_LEAD if error <= MAX_ERROR else SURE_LEAD):
+        if lead < next((needed for most, needed in LEADS if error <= most), SURE_LEAD):
             return None
         if rest := self._rests[variant]:
             pattern, size = rest

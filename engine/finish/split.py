@@ -18,6 +18,8 @@ MIN_SPIKE_SAMPLES = 2
 CLEAR_SAMPLES = 8
 CLEAR_LEVEL = 6.0
 """An opening this long and this high is a strand's end, even if no adapter can be made out."""
+LONG_SAMPLES = 20
+"""So is a lower one this long: two molecules at unlike levels widen the read's deviation."""
 
 
 def child_id(parent_id: str, number: int) -> str:
@@ -42,7 +44,11 @@ def split_call(call: Call, signal: NDArray[np.int16]) -> list[Call]:
         clear = (
             np.count_nonzero(called[spike] > call.shift + CLEAR_LEVEL * call.scale) >= CLEAR_SAMPLES
         )
-        if clear or front_adapter_end(call.sequence[after : after + RAPID_REACH]):
+        if (
+            clear
+            or len(spike) >= LONG_SAMPLES
+            or front_adapter_end(call.sequence[after : after + RAPID_REACH])
+        ):
             spans.append((first, before, int(spike[0]) // call.stride))
             first = after
     if not spans:

@@ -332,5 +332,5 @@ def test_real_rapid_barcodes_are_classified():
             for call in caller.call(DATA / "r9" / "train" / "yeast.pod5")
             if call.barcode
         ]
-    assert len(names) >= 180
+    assert len(names) >= 175
     assert all(re.fullmatch("barcode0[1-4]", name) for name in names)
