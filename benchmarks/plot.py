@@ -14,9 +14,9 @@ for row in table.splitlines()[2:]:
     point, ours = (float(speed), float(identity)), name.startswith("CATCaller")
     axes.plot(*point, "o", color="#b2182b" if ours else "#4d4d4d", markersize=9 if ours else 6)
     axes.annotate(
-        name.replace("`", ""), point, xytext=(0, 8), textcoords="offset points", ha="center"
+        name.replace("`", ""), point, xytext=(-4, 8), textcoords="offset points"
     )
-axes.set(xscale="log", xlim=(0.06, 22), ylim=(87, 95.2), ylabel="Identity (%)")
+axes.set(xscale="log", xlim=(0.1, 40), ylim=(87, 95.2), ylabel="Identity (%)")
 axes.set_xlabel("Samples a CPU-second, as a multiple of Scrappie's")
 axes.xaxis.set_major_formatter("{x:g}")
 axes.spines[["top", "right"]].set_visible(False)

@@ -12,7 +12,7 @@ from .kits import Kit
 SEARCHED_BASES = 175
 FLANK_BASES = 10
 """This much of each flank is matched with the barcode, which pins down where it lies."""
-LEADS = ((0.24, 3), (0.28, 4))
+LEADS = ((0.24, 3), (0.28, 5))
 """Up to each share of edits, the lead over the next barcode that is needed."""
 SURE_LEAD = 6
 """A lead over the next barcode of this many edits is enough at any distance."""
