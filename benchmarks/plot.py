@@ -13,9 +13,7 @@ for row in table.splitlines()[2:]:
     name, *_, identity, speed = (cell.strip(" *`") for cell in row.strip("|").split("|"))
     point, ours = (float(speed), float(identity)), name.startswith("CATCaller")
     axes.plot(*point, "o", color="#b2182b" if ours else "#4d4d4d", markersize=9 if ours else 6)
-    axes.annotate(
-        name.replace("`", ""), point, xytext=(-4, 8), textcoords="offset points"
-    )
+    axes.annotate(name.replace("`", ""), point, xytext=(-4, 8), textcoords="offset points")
 axes.set(xscale="log", xlim=(0.1, 40), ylim=(87, 95.2), ylabel="Identity (%)")
 axes.set_xlabel("Samples a CPU-second, as a multiple of Scrappie's")
 axes.xaxis.set_major_formatter("{x:g}")

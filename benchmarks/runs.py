@@ -38,7 +38,7 @@ def kills(scratch: Path) -> None:
                 [*map(str, command), scratch / f"run{runs}"], stderr=subprocess.DEVNULL
             )
             try:
-                assert process.wait(random.uniform(0, 1) ** 2 * 0.7 * seconds) == 0
+                assert process.wait(random.uniform(0, 1) ** 4 * 1.2 * seconds) == 0
                 break
             except subprocess.TimeoutExpired:
                 process.kill()
