@@ -162,6 +162,7 @@ def test_kills_between_any_two_writes_lose_and_repeat_nothing(inputs, unbroken, 
         timeout=200,
     )
     assert result.returncode == 0, result.stderr
+    print(f"killed {int(result.stdout)} times")
     assert int(result.stdout) >= 5
     assert_same_run(tmp_path, unbroken[kind], kind)
 
