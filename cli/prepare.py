@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 from ..engine import Basecaller, InputError, Read, Settings, Skipped, UsageError, open_reads
 from ..engine.chemistry import Suitability
 from ..engine.finish.align import load_aligner
-from ..engine.model import Model, find_models
+from ..engine.model import find_models, nearest_model, scaling_for
 from ..engine.readers import log_skipped
 from . import options
 from .console import SKIPPED_INPUT, logger, progress_bar
@@ -39,7 +39,8 @@ def prepare(
         Path | None, Option(help="Re-squiggle against these k-mer levels.")
     ] = None,
     min_identity: Annotated[
-        float, Option(min=0, max=1, help="Of an alignment, for it to be used.")
+        float,
+        Option(min=0, max=1, help="Of an alignment, for it to be used. Under 0.7, seeds are shorter."),
     ] = 0.72,
     compact: Annotated[
         bool, Option("--compact", help="Store 8-bit signal, at under half the size.")
@@ -51,16 +52,24 @@ def prepare(
         str | None,
         Option(metavar="PORE:HZ:SPEED", help="What Bonito's arrays are of, as in r9.4.1:4000:450."),
     ] = None,
+    scaling: options.Scaling = None,
     threads: options.Threads = 0,
 ) -> None:
     """Label raw reads against a reference, as a dataset to train on."""
     from ..training import prepare as labelling
     from ..training.call_sources import calls_from_file, calls_from_model, only_for
-    from ..training.labels import table_resquiggler
+    from ..training.resquiggle import Resquiggler, table_resquiggler
     from ..training.model_scores import resquiggler_for
     from ..training.pores import load_pore_table
 
-    tally, skipped = labelling.Tally(), []
+    models, skipped = find_models(model), []
+    tally = labelling.Tally()
+
+    def resquiggler_of(pore: str | None) -> Resquiggler:
+        tally.scaling = scaling or scaling_for(models, pore)
+        if pore_table:
+            return table_resquiggler(load_pore_table(pore_table), tally.scaling)
+        return resquiggler_for(nearest_model(models, pore), tally.scaling)
 
     def on_skip(item: Skipped) -> None:
         log_skipped(item)
@@ -69,40 +78,32 @@ def prepare(
 
     with ExitStack() as stack:
         show = stack.enter_context(progress_bar())
-        table = table_resquiggler(load_pore_table(pore_table)) if pore_table else None
         if labelling.is_bonito_folder(inputs[0]):
             if chemistry is None or len(inputs) > 1:
                 raise UsageError(
                     "give one folder of Bonito's arrays and, as they do not record it, --chemistry"
                 )
             tally.suitability = Suitability.parse(chemistry)
-            resquiggler = table or resquiggler_for(_model_for(model, tally.suitability.pore))
-            jobs = labelling.bonito_jobs(inputs[0], resquiggler, tally)
+            jobs = labelling.bonito_jobs(inputs[0], resquiggler_of(tally.suitability.pore), tally)
         else:
             if reference is None:
                 raise UsageError("raw reads need a --reference")
-            aligner = load_aligner(reference)
+            aligner = load_aligner(reference, **labelling.seeds_for(min_identity))
             reads: Iterator[Read] = open_reads(inputs, on_skip=on_skip)
             if (first := next(reads, None)) is None:
                 raise InputError("no read could be read")
             reads = chain([first], reads)
-            if table and calls:
-                resquiggler, called = table, calls_from_file(reads, calls)
+            pore = first.run and first.run.chemistry.pore
+            chosen, resquiggler = nearest_model(models, pore), resquiggler_of(pore)
+            if calls:
+                called = calls_from_file(reads, calls)
+                if not (force_model or pore_table):
+                    called = only_for(chosen.suitability, called)
             else:
-                chosen = _model_for(model, first.run and first.run.chemistry.pore)
-                resquiggler = table or resquiggler_for(chosen)
-                if calls:
-                    called = calls_from_file(reads, calls)
-                    called = called if force_model else only_for(chosen.suitability, called)
-                else:
-                    caller = Basecaller(
-                        chosen.path,
-                        threads=threads,
-                        force_model=force_model,
-                        trim=False,
-                        split=False,
-                    )
-                    called = calls_from_model(reads, stack.enter_context(caller))
+                caller = Basecaller(
+                    chosen.path, threads=threads, force_model=force_model, trim=False, split=False
+                )
+                called = calls_from_model(reads, stack.enter_context(caller))
             jobs = labelling.read_jobs(called, aligner, resquiggler, tally, min_identity)
         cores = Settings(threads=threads).cores
         shown = (show(None, f"{tally.reads:,} reads") or job for job in jobs)
@@ -114,8 +115,3 @@ def prepare(
         f"{tally.kept_samples:,} of {tally.samples:,} samples, as {tally.suitability}"
     )
     raise Exit(SKIPPED_INPUT if skipped else 0)
-
-
-def _model_for(name: str, pore: str | None) -> Model:
-    models = find_models(name)
-    return next((model for model in models if model.suitability.pore == pore), models[0])

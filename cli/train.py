@@ -54,12 +54,8 @@ def train(
     if init:
         model = find_models(init)[0]
         network = load_network(model)
-        start = trainer.Start(model.name, network.state_dict())
+        start = trainer.Start(model.name, network)
         recipe = recipes.fine_tuning_recipe(network.config, model.training["window_frames"])
-        if changes.get("network", {}).keys() - {"dropout"}:
-            raise UsageError(
-                "--init keeps the model's network: the recipe may change only its dropout"
-            )
     else:
         recipe = recipes.preset_recipe(preset or file_preset)
     if steps is not None or minutes is not None:

@@ -20,7 +20,7 @@ from .calls import Call
 from .chemistry import Chemistry
 from .errors import Cancelled, InputError
 from .finish import Finisher
-from .model import SHIPPED, Model, find_models
+from .model import SHIPPED, Model, find_models, nearest_model
 from .pipeline import Called, Heartbeat, Pipeline
 from .readers import PathLike, ReaderProcess, find_parts
 from .reads import Read, Skipped
@@ -131,12 +131,7 @@ class Basecaller:
         for model in self.models if chemistry.pore else self.models[:1]:
             if model.suitability.mismatch(chemistry) is None:
                 return model
-        return self._nearest(chemistry) if self.settings.force_model else None
-
-    def _nearest(self, chemistry: Chemistry) -> Model:
-        return next(
-            (m for m in self.models if m.suitability.pore == chemistry.pore), self.models[0]
-        )
+        return nearest_model(self.models, chemistry.pore) if self.settings.force_model else None
 
     def _route(self, read: Read) -> Scheduler | Skipped:
         chemistry = read.run.chemistry if read.run else None
@@ -147,7 +142,7 @@ class Basecaller:
                 logger.warning(message, read.path or read.read_id, model.suitability)
             return self._schedulers.get(model.name) or self._scheduler(model)
         assert chemistry is not None
-        suitability = self._nearest(chemistry).suitability
+        suitability = nearest_model(self.models, chemistry.pore).suitability
         reason = (
             f"wrong {suitability.mismatch(chemistry)}: the reads are {chemistry}, and the model is "
             f"for {suitability} (--force-model calls them anyway)"

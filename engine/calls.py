@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from .decode import MAX_QUALITY, MIN_QUALITY
 from .reads import Read
+from .signal import MED_MAD
 
 QSCORE_SKIPPED_BASES = 60
 PHRED_LETTERS = bytes((quality + 33) % 256 for quality in range(256))
@@ -92,6 +93,8 @@ class Call:
     barcode_score: float = 0.0
     alignments: tuple[Alignment, ...] = ()
     """The primary one first."""
+    scaling: str = MED_MAD
+    """How the shift and scale were found."""
 
     @property
     def signal_end(self) -> int:

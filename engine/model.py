@@ -11,9 +11,9 @@ from typing import Any
 from .chemistry import Suitability
 from .decode import Calibration
 from .errors import ModelError, first_line
-from .signal import SCALING
+from .signal import QUANTILE, SCALINGS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION, GRAPH, WEIGHTS, CARD = "model.toml", "model.onnx", "weights.safetensors", "README.md"
 SIGNAL_MODEL = "signal_model.npz"
 INPUT, OUTPUT = "signal", "scores"
@@ -31,6 +31,7 @@ class Model:
     suitability: Suitability
     precision: str
     head: str
+    scaling: str
     stride: int
     window: int
     overlap: int
@@ -48,7 +49,7 @@ class Model:
             if table["format_version"] > FORMAT_VERSION:
                 raise ModelError(f"{path} was made by a newer CATCaller: upgrade to use it")
             sizes = ("stride", "window", "overlap", "length_step", "scores_per_frame")
-            plain = ("name", "tier", "precision", "head", "network", "training")
+            plain = ("name", "tier", "precision", "head", "scaling", "network", "training")
             values: dict[str, Any] = {key: table[key] for key in plain}
             values |= {key: int(table[key]) for key in sizes}
             scale, bias = (float(table["calibration"][key]) for key in ("scale", "bias"))
@@ -57,7 +58,7 @@ class Model:
                 path, suitability=suitability, calibration=Calibration(scale, bias), **values
             )
             rules = {
-                f"scaling is {SCALING}": table["scaling"] == SCALING,
+                f"scaling is {' or '.join(SCALINGS)}": model.scaling in SCALINGS,
                 "the name looks like my_model@v1.0.0": re.fullmatch(NAME_PATTERN, model.name),
                 "overlap is at most half the window": 0 <= 2 * model.overlap <= model.window > 0,
                 "window is a multiple of length_step, and the others of stride": not (
@@ -104,3 +105,13 @@ def find_models(name: str | Path) -> list[Model]:
         return [Model.load(Path(name).resolve())]
     tiers = ", ".join(sorted({model.tier for model in shipped}))
     raise ModelError(f"'{name}' is neither a model folder nor a shipped model ({tiers})")
+
+
+def nearest_model(models: list[Model], pore: str | None) -> Model:
+    return next((model for model in models if model.suitability.pore == pore), models[0])
+
+
+def scaling_for(models: list[Model], pore: str | None) -> str:
+    """That of the pore's model, so that new data can fine-tune it. A new pore gets the steadier."""
+    nearest = nearest_model(models, pore)
+    return nearest.scaling if pore in (None, nearest.suitability.pore) else QUANTILE

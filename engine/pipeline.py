@@ -84,6 +84,7 @@ class _Job:
             scaling.scale,
             model.name,
             replace(self.read, signal=NO_SIGNAL),
+            scaling=model.scaling,
         )
 
 
@@ -123,7 +124,7 @@ class Pipeline(Generic[Other]):
         self, read: Read, scheduler: Scheduler
     ) -> Generator[Called | Skipped | Heartbeat | Other, None, _Job]:
         model = scheduler.model
-        scaling = measure_signal(read.signal)
+        scaling = measure_signal(read.signal, model.scaling)
         job = _Job(read, scheduler, scaling, (scaling.end - scaling.start) // model.stride)
         total, done = count_windows(job.frames, model), 0
         self._depth = scheduler.depth

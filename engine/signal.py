@@ -5,9 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ext.scaling import flat_length, median_mad, noise_level
+from ..ext.scaling import flat_length, noise_level, spread
 
-SCALING = "med_mad"
+SCALINGS = QUANTILE, MED_MAD = "quantile", "med_mad"
+"""On R10.4.1 the median falls between two crowds of levels, and so moves with a read's composition
+five times as far as the outer quantiles do."""
+QUANTILE_SHIFT, QUANTILE_SCALE = 0.53, 0.427
+"""Shares of the range between the tails, at which both scalings agree for typical R9.4.1 reads."""
 MAD_TO_DEVIATION = 1.4826
 SIGNAL_LIMIT = 5.0
 """Scaled signal is clipped here. DNA stays within 3, and spikes would overflow FP16."""
@@ -49,9 +53,23 @@ def _open_pore_length(signal: NDArray[np.int16], threshold: float) -> int:
     return length
 
 
-def measure_signal(signal: NDArray[np.int16]) -> Scaling:
+def _shift_and_scale(figures: tuple[float, ...], method: str) -> tuple[float, float]:
+    median, mad, lower, upper = figures
+    if method == MED_MAD:
+        return median, MAD_TO_DEVIATION * mad
+    return lower + QUANTILE_SHIFT * (upper - lower), QUANTILE_SCALE * (upper - lower)
+
+
+def rescaled(values: NDArray[np.floating], method: str) -> NDArray[np.float32]:
+    """Levels or scaled signal, scaled afresh as a read of them would be."""
+    unit = 30_000 / max(float(np.abs(values).max()), 1e-9)
+    shift, scale = _shift_and_scale(spread(np.rint(values * unit).astype(np.int16)), method)
+    return ((values * unit - shift) / (scale or unit)).astype(np.float32)
+
+
+def measure_signal(signal: NDArray[np.int16], method: str) -> Scaling:
     """A signal with no spread has no bases in it, so all of it is trimmed."""
-    median, mad = median_mad(signal)
+    median, mad, *_ = figures = spread(signal)
     noise = noise_level(signal)
     # A long stall shrinks the MAD until DNA itself would pass for open pore.
     threshold = median + OPEN_PORE_LEVEL * max(MAD_TO_DEVIATION * mad, 4 * noise)
@@ -62,7 +80,7 @@ def measure_signal(signal: NDArray[np.int16]) -> Scaling:
     start += flat_length(signal[start : min(start + STALL_SAMPLES, end)], STALL_DEVIATION * noise)
     # Less than this barely moves the median, and a second pass is a cost at GPU rates.
     if end - start < 0.99 * len(signal):
-        median, mad = median_mad(signal[start:end])
+        median, mad, *_ = figures = spread(signal[start:end])
     if mad == 0:
         return Scaling(0, 0, median, 1.0)
-    return Scaling(start, end, median, MAD_TO_DEVIATION * mad)
+    return Scaling(start, end, *_shift_and_scale(figures, method))

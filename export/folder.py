@@ -17,7 +17,6 @@ from ..engine.decode import posterior_of
 from ..engine.errors import ModelError, UsageError
 from ..engine.files import building_folder
 from ..engine.model import CARD, DESCRIPTION, FORMAT_VERSION, GRAPH, NAME_PATTERN, WEIGHTS, Model
-from ..engine.signal import SCALING
 from ..network import Network
 from ..training.validation import measure_accuracy
 from .card import model_card
@@ -52,7 +51,7 @@ def _description(source: Source, name: str, tier: str, precision: str) -> str:
             "tier": tier,
             "precision": precision,
             "head": config.head,
-            "scaling": SCALING,
+            "scaling": source.scaling,
             "stride": config.stride,
             "window": frames * config.stride,
             "overlap": min(OVERLAP_FRAMES, frames // 2) * config.stride,

@@ -13,6 +13,7 @@ from ..engine.backends.torch_network import build_network, load_network
 from ..engine.chemistry import Suitability
 from ..engine.decode import Calibration
 from ..engine.model import find_models
+from ..engine.signal import MED_MAD
 from ..network import Network, NetworkConfig
 from ..training.checkpoints import LATEST, Checkpoint, load_tensors
 from .published import convert_published
@@ -22,6 +23,7 @@ from .published import convert_published
 class Source:
     network: Network
     suitability: Suitability
+    scaling: str
     calibration: Calibration
     trained_frames: int
     training: dict[str, Any]
@@ -48,6 +50,7 @@ def _from_checkpoint(state: Checkpoint) -> Source:
     return Source(
         build_network(NetworkConfig.from_dict(recipe["network"]), state.weights),
         Suitability.from_dict(state.chemistry),
+        state.scaling,
         Calibration(*state.calibration),
         recipe["window_frames"],
         training,
@@ -63,7 +66,7 @@ def load_source(name: str | Path) -> Source:
         frames = model.training["window_frames"]
         network = load_network(model)
         return Source(
-            network, model.suitability, model.calibration, frames, model.training, folder=model.path
+            network, model.suitability, model.scaling, model.calibration, frames, model.training, folder=model.path
         )
     with torch.serialization.safe_globals([argparse.Namespace]):
         stored = load_tensors(path)
@@ -74,4 +77,4 @@ def load_source(name: str | Path) -> Source:
         "started_from": "the checkpoint published with the CATCaller paper",
     }
     chemistry = Suitability("dna", "r9.4.1", 450, (4000.0,))
-    return Source(convert_published(stored["model"]), chemistry, Calibration(), 512, training)
+    return Source(convert_published(stored["model"]), chemistry, MED_MAD, Calibration(), 512, training)

@@ -66,6 +66,22 @@ cdef vectorised _dynamic_taps(
                     + ((lane[1] + lane[5]) + (lane[3] + lane[7])))
 
 
+cdef vectorised _depthwise(
+    const float* values, const float* taps, float* result, Shape s
+) noexcept nogil:
+    cdef int frame, channel, k, first, end, groups = s.channels // 8
+    cdef const eight* row
+    cdef eight total
+    for frame in range(s.frames):
+        first, end = _first_tap(frame, s), _end_tap(frame, s)
+        row = <eight*>values + (frame - s.size // 2) * groups
+        for channel in range(groups):
+            total = ZEROS
+            for k in range(first, end):
+                total += row[k * groups + channel] * (<eight*>taps)[k * groups + channel]
+            (<eight*>result)[frame * groups + channel] = total
+
+
 cdef inline void _add_products(
     floats_in left, floats_in right, floats_out total, int count
 ) noexcept nogil:
@@ -74,17 +90,16 @@ cdef inline void _add_products(
         total[i] += left[i] * right[i]
 
 
-cdef vectorised _depthwise(
-    const float* values, const float* other, float* result, Shape s, bint for_taps
+cdef vectorised _add_depthwise_taps(
+    const float* values, const float* gradient, float* result, Shape s
 ) noexcept nogil:
-    """Add to `result` the convolution with taps `other`, or the taps' gradient given `other`."""
     cdef int frame, k
     for frame in range(s.frames):
         for k in range(_first_tap(frame, s), _end_tap(frame, s)):
             _add_products(
                 values + (frame + k - s.size // 2) * s.channels,
-                other + (frame if for_taps else k) * s.channels,
-                result + (k if for_taps else frame) * s.channels,
+                gradient + frame * s.channels,
+                result + k * s.channels,
                 s.channels)
 
 
@@ -116,8 +131,7 @@ def depthwise(const float[:, :, ::1] values, const float[:, ::1] taps):
     cdef Shape s = _shape(values, 1, taps.shape[0])
     cdef float[:, :, ::1] result = np.empty_like(values)
     for window in range(values.shape[0]):
-        result[window] = 0
-        _depthwise(&values[window, 0, 0], &taps[0, 0], &result[window, 0, 0], s, False)
+        _depthwise(&values[window, 0, 0], &taps[0, 0], &result[window, 0, 0], s)
     return result.base
 
 
@@ -125,5 +139,5 @@ def depthwise_tap_gradient(const float[:, :, ::1] values, const float[:, :, ::1]
     cdef Shape s = _shape(values, 1, size)
     cdef float[:, ::1] result = np.zeros((size, s.channels), np.float32)
     for window in range(values.shape[0]):
-        _depthwise(&values[window, 0, 0], &gradient[window, 0, 0], &result[0, 0], s, True)
+        _add_depthwise_taps(&values[window, 0, 0], &gradient[window, 0, 0], &result[0, 0], s)
     return result.base

@@ -1,8 +1,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-def median_mad(signal: NDArray[np.int16]) -> tuple[float, float]:
-    """Exactly NumPy's values; (0, 0) for no samples."""
+def spread(signal: NDArray[np.int16]) -> tuple[float, float, float, float]:
+    """The median, the MAD, the mean of percentiles 6 and 14, and that of 86 and 94; or zeros."""
 
 def noise_level(signal: NDArray[np.int16]) -> float:
     """The deviation within a level, from the steps between the first samples."""

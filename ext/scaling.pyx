@@ -17,14 +17,19 @@ cdef double _median(const Py_ssize_t* counts, Py_ssize_t total) noexcept nogil:
     return (_ranked(counts, (total - 1) // 2) + _ranked(counts, total // 2)) / 2.0
 
 
-def median_mad(const int16_t[::1] signal):
+cdef double _tail(const Py_ssize_t* counts, Py_ssize_t total, double centre) noexcept nogil:
+    cdef Py_ssize_t below = <Py_ssize_t>(total * (centre - 0.04))
+    return (_ranked(counts, below) + _ranked(counts, <Py_ssize_t>(total * (centre + 0.04)))) / 2.0
+
+
+def spread(const int16_t[::1] signal):
     cdef Py_ssize_t i, total = signal.shape[0]
     if total == 0:
-        return 0.0, 0.0
+        return 0.0, 0.0, 0.0, 0.0
     cdef int16_t low = signal[0], high = signal[0]
     cdef int span, doubled_median
     cdef Py_ssize_t* counts
-    cdef double mad = 0
+    cdef double mad = 0, lower = 0, upper = 0
     with nogil:
         for i in range(total):
             low = min(low, signal[i])
@@ -40,8 +45,9 @@ def median_mad(const int16_t[::1] signal):
         for i in range(span):
             counts[span + max(2 * i - doubled_median, doubled_median - 2 * i)] += counts[i]
         mad = _median(counts + span, total) / 2
+        lower, upper = _tail(counts, total, 0.1), _tail(counts, total, 0.9)
         free(counts)
-    return low + doubled_median / 2.0, mad
+    return low + doubled_median / 2.0, mad, low + lower, low + upper
 
 
 cdef enum:

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from ..engine.errors import ModelError, first_line
 from ..engine.files import building_file
+from ..engine.signal import MED_MAD
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LATEST = "checkpoint.pt"
 
 
@@ -24,6 +25,7 @@ class Checkpoint:
     sources: list[dict[str, Any]]
     weights: dict[str, Tensor]
     started_from: str = ""
+    scaling: str = MED_MAD
     device: str = ""
     optimisers: list[dict[str, Any]] = field(default_factory=list)
     step: int = 0

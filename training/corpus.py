@@ -10,7 +10,7 @@ import torch
 
 from ..engine.chemistry import Suitability
 from ..engine.errors import InputError, UsageError
-from .dataset import Dataset
+from .dataset import Dataset, common_scaling
 from .recipe import Recipe
 from .sampling import (
     Augmentation,
@@ -22,12 +22,18 @@ from .sampling import (
     usable_samples,
 )
 from .signal_model import SignalModel
-from .simulator import Simulator
+from .simulator import make_simulator
 
 logger = logging.getLogger(__name__)
 
 SIMULATOR_WEIGHT = 10.0
 CPU = torch.device("cpu")
+
+
+def _real_samples(member: Dataset | SignalModel) -> int:
+    if isinstance(member, SignalModel) or member.description.get("simulated"):
+        return 0
+    return len(member.signal)
 
 
 class Corpus:
@@ -44,16 +50,16 @@ class Corpus:
         self.suitability = reduce(
             Suitability.joined, (member.suitability for _, member in self._members)
         )
+        self.scaling = common_scaling(member.scaling for _, member in self._members)
 
     def _weight(self, name: str, member: Dataset | SignalModel) -> float:
-        size = len(member.signal) / 1e6 if isinstance(member, Dataset) else SIMULATOR_WEIGHT
-        return self._recipe.weights.get(name, size)
+        return self._recipe.weights.get(name, _real_samples(member) / 1e6 or SIMULATOR_WEIGHT)
 
     def describe(self) -> list[dict[str, Any]]:
         return [
             {
                 "name": name,
-                "samples": len(member.signal) if isinstance(member, Dataset) else 0,
+                "samples": _real_samples(member),
                 "weight": round(self._weight(name, member), 3),
             }
             for name, member in self._members
@@ -68,7 +74,7 @@ class Corpus:
         for name, member in self._members:
             weight = self._weight(name, member)
             if isinstance(member, SignalModel):
-                sources += [(Simulator(member, device), weight)] * simulate
+                sources += [(make_simulator(member, device), weight)] if simulate else []
                 continue
             chosen = member.held_out(recipe.validation_fraction) == held_out
             if (places := usable_samples(member, chosen, samples)).any():

@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 
 from ..engine.chemistry import Suitability
 from ..engine.errors import InputError, first_line
-from ..engine.signal import SCALING
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "dataset.toml"
 LOCUS_BASES = 2000
 """The reference is dealt out between training and validation in bins of this size."""
+NEVER_HELD_OUT = 999
+"""A locus that trains, whatever fraction validates."""
 STRETCH = np.dtype([("samples", "<i8"), ("bases", "<i8"), ("locus", "<i8"), ("read", "<i8")])
 # The type of each file, and the signal's steps to one unit, by whether the dataset is compact.
 LAYOUTS = {False: ("<i2", "<i8", 4096), True: ("i1", "<u2", 25)}
@@ -50,6 +51,7 @@ class Dataset:
             if self.description["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{path} was made by a newer CATCaller: upgrade to open it")
             self.suitability = Suitability.from_dict(self.description["chemistry"])
+            self.scaling: str = self.description["scaling"]
             signal_type, start_type, self.unit = LAYOUTS[self.description["compact"]]
             self.stretches = np.fromfile(path / "stretches.bin", STRETCH)
             # Copy-on-write, because PyTorch takes only writable arrays.
@@ -117,12 +119,21 @@ def write_stretches(folder: Path, stretches: Iterable[Stretch], compact: bool) -
     return samples, bases
 
 
-def write_description(folder: Path, suitability: Suitability, compact: bool, **facts: Any) -> None:
+def write_description(folder: Path, suitability: Suitability, scaling: str, compact: bool, **facts: Any) -> None:
     description = {
         "format_version": FORMAT_VERSION,
-        "scaling": SCALING,
+        "scaling": scaling,
         "compact": compact,
         **facts,
         "chemistry": suitability.to_dict(),
     }
     (folder / DESCRIPTION).write_text(tomli_w.dumps(description), "utf-8")
+
+
+def common_scaling(scalings: Iterable[str]) -> str:
+    first, *others = sorted(set(scalings))
+    if others:
+        raise InputError(
+            f"the inputs mix {first} and {others[0]} scaling: make them again with one --scaling"
+        )
+    return first

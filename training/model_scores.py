@@ -6,17 +6,18 @@ from numpy.typing import NDArray
 from ..engine.backends.onnx_cpu import CpuNetwork
 from ..engine.decode import posterior_of
 from ..engine.model import SIGNAL_MODEL, Model
-from .labels import Resquiggler, model_resquiggler, table_resquiggler
+from ..engine.signal import rescaled
+from .resquiggle import Resquiggler, model_resquiggler, table_resquiggler
 from .signal_model import SignalModel
 
 FLOOR = 1e-4
 """No move costs more than this probability, so that a wrong reference base cannot derail a path."""
 
 
-def resquiggler_for(model: Model) -> Resquiggler:
+def resquiggler_for(model: Model, scaling: str) -> Resquiggler:
     """Against the model's signal model if its folder has one, which is several times faster."""
     if (model.path / SIGNAL_MODEL).exists():
-        return table_resquiggler(SignalModel.load(model.path / SIGNAL_MODEL))
+        return table_resquiggler(SignalModel.load(model.path / SIGNAL_MODEL), scaling)
     network = CpuNetwork(model.graph)
     hop, margin = model.window - model.overlap, model.overlap // model.stride // 2
 
@@ -37,6 +38,8 @@ def resquiggler_for(model: Model) -> Resquiggler:
         moves /= moves.sum(1, keepdims=True) + 1e-35
         return np.log(np.maximum(moves, FLOOR, out=moves), out=moves).reshape(len(moves), -1)
 
-    return model_resquiggler(
-        scores_of, model.stride, model.network["history"] if model.head == "crf" else 0
-    )
+    def prepare(signal: NDArray[np.float32]) -> NDArray[np.float32]:
+        return signal if scaling == model.scaling else rescaled(signal, model.scaling)
+
+    history = model.network["history"] if model.head == "crf" else 0
+    return model_resquiggler(scores_of, prepare, model.stride, history)

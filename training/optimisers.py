@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
 
 from ..network import Network
@@ -54,24 +54,35 @@ class BatchedMuon(Optimizer):
                 parameter.sub_(update.reshape(parameter.shape), alpha=rate)
 
 
-def make_optimisers(network: Network, recipe: Recipe) -> list[Optimizer]:
-    """Each group's "share" is its multiple of the scheduled rate."""
-    if recipe.optimiser == "adam":
-        group = {"params": list(network.parameters()), "share": 1.0}
-        return [Adam([group], betas=(0.9, 0.98), eps=1e-9, fused=True)]
+def make_muon(network: nn.Module, outer: tuple[str, ...], weight_decay: float) -> list[Optimizer]:
+    """Muon for the weight matrices, but for those of the `outer` layers, and AdamW for the rest."""
     hidden, rest = [], []
     for name, parameter in network.named_parameters():
-        inner = name.endswith("weight") and not name.startswith(("head.", "stem.0."))
+        inner = "weight" in name and not name.startswith(outer)
         (hidden if inner and parameter.ndim > 1 else rest).append(parameter)
+    group = {"params": rest, "share": ADAM_SHARE}
     return [
-        BatchedMuon(hidden, recipe.learning_rate, recipe.weight_decay),
-        AdamW(
-            [{"params": rest, "share": ADAM_SHARE}],
-            betas=(0.9, 0.98),
-            weight_decay=0.005,
-            fused=True,
-        ),
+        BatchedMuon(hidden, 0.0, weight_decay),
+        AdamW([group], betas=(0.9, 0.98), weight_decay=0.005, fused=True),
     ]
+
+
+def make_optimisers(network: Network, recipe: Recipe) -> list[Optimizer]:
+    if recipe.optimiser == "adam":
+        return [Adam(network.parameters(), betas=(0.9, 0.98), eps=1e-9, fused=True)]
+    return make_muon(network, ("head.", "stem.0."), recipe.weight_decay)
+
+
+def set_rate(optimiser: Optimizer, rate: float) -> None:
+    for group in optimiser.param_groups:
+        group["lr"] = rate * group.get("share", 1.0)
+
+
+def mixed_type(device: torch.device) -> torch.dtype | None:
+    """The 16-bit type that `device` is fast in, if any."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
 
 
 def learning_rate(recipe: Recipe, width: int, step: int, progress: float) -> float:

@@ -14,9 +14,10 @@ from ..engine.chemistry import Chemistry, Suitability
 from ..engine.errors import InputError, first_line
 from ..engine.files import building_folder
 from ..engine.reads import Read
-from ..engine.signal import MAD_TO_DEVIATION, measure_signal
+from ..engine.signal import MED_MAD, measure_signal, rescaled
 from .dataset import Stretch, locus_number, write_description, write_stretches
-from .labels import MIN_STRETCH_SAMPLES, Label, Resquiggler, cut_stretches, label_call
+from .labels import MIN_STRETCH_SAMPLES, Label, cut_stretches, label_call
+from .resquiggle import Resquiggler
 
 DEFAULT_MIN_IDENTITY = 0.72
 
@@ -41,6 +42,7 @@ class Tally:
     kept_samples: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
     suitability: Suitability | None = None
+    scaling: str = MED_MAD
 
     def admit(self, chemistry: Chemistry) -> bool:
         """The first read sets the dataset's chemistry, and the rest must agree with it."""
@@ -54,6 +56,11 @@ class Tally:
         elif self.suitability.mismatch(chemistry):
             return False
         return True
+
+
+def seeds_for(min_identity: float) -> dict[str, int]:
+    """A first model of a new pore seldom gets minimap2's usual 15 bases right."""
+    return {"k": 12, "w": 4} if min_identity < 0.7 else {}
 
 
 def _resquiggle(
@@ -76,7 +83,7 @@ def read_jobs(
         found = label_call(aligner, call, min_identity)
         if isinstance(found, str):
             return found
-        scaling = measure_signal(read.signal)
+        scaling = measure_signal(read.signal, tally.scaling)
         signal = scaling.apply(read.signal[scaling.start : scaling.end])
         return _resquiggle(signal, found, resquiggler, number)
 
@@ -103,9 +110,7 @@ def bonito_jobs(folder: Path, resquiggler: Resquiggler, tally: Tally) -> Iterato
     ) -> list[Stretch] | str:
         if not (len(reference) and 1 <= reference.min() <= reference.max() <= 4):
             return "label is not A, C, G, T as 1-4"
-        signal = chunk.astype(np.float32)
-        signal -= np.median(signal)
-        signal /= MAD_TO_DEVIATION * np.median(np.abs(signal)) or 1
+        signal = rescaled(chunk.astype(np.float32), tally.scaling)
         loci = np.full(len(reference), locus_number(f"chunk {number}", 0))
         return _resquiggle(signal, Label(reference.astype(np.uint8) - 1, loci), resquiggler, number)
 
@@ -161,5 +166,5 @@ def write_dataset(
             raise InputError(f"no read could be labelled: {reasons or 'there were none to label'}")
         facts = {"reads": tally.kept_reads, "samples": tally.kept_samples, "bases": bases}
         write_description(
-            folder, tally.suitability, compact, **facts, rejected=dict(tally.rejected)
+            folder, tally.suitability, tally.scaling, compact, **facts, rejected=dict(tally.rejected)
         )

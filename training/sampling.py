@@ -32,8 +32,23 @@ class Excerpts:
     """[windows, count]: the sample at which each base after the context starts."""
 
 
+@dataclass(frozen=True)
+class Request:
+    windows: int
+    samples: int
+    bases: int
+    random: Generator
+    seed: int
+    turn: float
+    """About how many windows the run has had from this source before."""
+
+
 class Source(Protocol):
-    def draw(self, windows: int, samples: int, bases: int, random: Generator) -> Excerpts: ...
+    def draw(self, request: Request) -> Excerpts: ...
+
+
+def seed_of(run_seed: int, number: int) -> int:
+    return int(np.random.SeedSequence(run_seed << 32 | number).generate_state(1)[0])
 
 
 @dataclass(frozen=True)
@@ -88,12 +103,12 @@ class DatasetSource:
         )
         self._places = int(places.sum())
 
-    def draw(self, windows: int, samples: int, bases: int, random: Generator) -> Excerpts:
-        device = random.device
-        places = torch.randint(self._places, (windows,), generator=random, device=device)
+    def draw(self, request: Request) -> Excerpts:
+        samples, random, device = request.samples, request.random, request.random.device
+        places = torch.randint(self._places, (request.windows,), generator=random, device=device)
         first = places + self._offsets[torch.searchsorted(self._place_ends, places, right=True)]
         first_base = torch.searchsorted(self._starts, first)[:, None] - BAND
-        indices = first_base + torch.arange(-CONTEXT, bases, device=device)
+        indices = first_base + torch.arange(-CONTEXT, request.bases, device=device)
         inside = indices.clamp(0, len(self._bases) - 1)
         starts = (self._starts[inside] - first[:, None]).masked_fill(indices > inside, 2 * samples)
         return Excerpts(
@@ -108,7 +123,7 @@ def excerpt_samples(window: int, augmentation: Augmentation) -> int:
 
 
 class Sampler:
-    """A batch depends on its seed alone, which is what makes a resumed run exact."""
+    """A batch depends on its seed and step alone, which is what makes a resumed run exact."""
 
     def __init__(
         self,
@@ -125,14 +140,14 @@ class Sampler:
         self._augmentation = augmentation
         self._random = Generator(device)
 
-    def batch(self, windows: int, seed: int) -> Batch:
-        self._random.manual_seed(seed)
+    def batch(self, windows: int, seed: int, step: int = 0) -> Batch:
+        self._random.manual_seed(seed_of(seed, step))
         samples = excerpt_samples(self._window, self._augmentation)
         bases = self._window // self._stride + 3 * BAND
-        counts = np.random.default_rng(seed).multinomial(windows, self._shares)
+        counts = np.random.default_rng(seed_of(seed, step)).multinomial(windows, self._shares)
         drawn = [
-            source.draw(int(count), samples, bases, self._random)
-            for source, count in zip(self._sources, counts, strict=True)
+            source.draw(Request(count, samples, bases, self._random, seed, step * windows * share))
+            for source, count, share in zip(self._sources, counts.tolist(), self._shares, strict=True)
             if count
         ]
         signal, labels, starts = (

@@ -71,3 +71,8 @@ class Columns:
     def matches(self) -> NDArray[np.bool_]:
         same = self.called[self.call_position] == self.reference[self.reference_position]
         return same & self.in_call & self.in_reference
+
+
+def smoothed(values: NDArray[Any], width: int) -> NDArray[np.float64]:
+    totals = np.pad(values, (width // 2 + 1, width // 2 - 1), "edge").cumsum()
+    return (totals[width:] - totals[:-width]) / width

@@ -1,4 +1,4 @@
-"""A model of a pore's signal: levels, noise and dwell by sequence context."""
+"""A model of a pore's signal: levels by sequence context, and the texture about them."""
 
 import json
 import zipfile
@@ -12,15 +12,20 @@ from numpy.typing import NDArray
 from ..engine.chemistry import Suitability
 from ..engine.errors import InputError, first_line
 from ..engine.files import building_file
+from ..engine.signal import MED_MAD, rescaled
 from .pores import PoreTable
 from .sequence import kmer_indices
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MARGIN = 24
 """No table reaches further than this from its base."""
 QUANTILES = 512
 SEQUENCE_ORDER = 5
-TERMS = ("level", "log_noise", "log_dwell")
+STYLE = np.dtype(
+    [("run", "<i8")]
+    + [(name, "<f4") for name in ("log_noise", "log_dwell", "gain", "offset", "sample_rate")]
+)
+"""What holds for a whole stretch: its dataset's number, its noise and pace, its scaling error."""
 
 Floats = NDArray[np.float32]
 
@@ -59,66 +64,82 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class SignalModel:
-    suitability: Suitability
-    level: list[Term]
+class TabledTexture:
+    """Noise and dwell by rule, for a pore that has a table but no labelled reads yet."""
+
     log_noise: list[Term]
     log_dwell: list[Term]
     dwell_quantiles: Floats
     """Of a base's dwell in samples, as a multiple of its context's."""
     spread: Spread
+
+
+@dataclass(frozen=True)
+class LearnedTexture:
+    """The weights of a `SignalNetwork`, and the styles of the real stretches that it saw."""
+
+    weights: dict[str, Floats]
+    styles: NDArray[Any]
+    """Of type `STYLE`."""
+
+
+@dataclass(frozen=True)
+class SignalModel:
+    suitability: Suitability
+    scaling: str
+    level: list[Term]
+    texture: TabledTexture | LearnedTexture
     next_base: Floats = field(
         default_factory=lambda: np.full((1, 4**SEQUENCE_ORDER, 4), 0.25, np.float32)
     )
     """[genomes, contexts, 4]: a Markov chain of each dataset's sequence."""
 
     @classmethod
-    def from_table(cls, table: PoreTable, suitability: Suitability) -> "SignalModel":
+    def from_table(cls, table: PoreTable, suitability: Suitability, scaling: str) -> "SignalModel":
         """With the noise and dwell that nanopores typically have."""
         if not suitability.speed:
             raise InputError("the pore's speed in bases a second is needed")
         dwells = np.random.default_rng(0).gamma(1.6, 1 / 1.6, 100 * QUANTILES)
-        log_dwell = np.log(suitability.sample_rates[0] / suitability.speed)
-        return cls(
-            suitability,
-            [Term(table.first, table.levels)],
-            [Term(0, np.full(4, np.log(0.15), np.float32))],
-            [Term(0, np.full(4, log_dwell, np.float32))],
-            quantiles(dwells),
+        texture = TabledTexture(
+            [_constant(np.log(0.15))],
+            [_constant(np.log(suitability.sample_rates[0] / suitability.speed))],
+            np.quantile(dwells, (np.arange(QUANTILES) + 0.5) / QUANTILES).astype(np.float32),
             Spread(),
         )
+        return cls(suitability, scaling, [Term(table.first, rescaled(table.levels, scaling))], texture)
 
     def levels_of(self, bases: NDArray[np.uint8]) -> Floats:
         return sum_terms(self.level, bases)
 
     def retimed(self, suitability: Suitability) -> "SignalModel":
         """For the same pore at another sample rate or speed."""
-        old, new = (
-            each.sample_rates[0] / (each.speed or suitability.speed or 1)
-            for each in (self.suitability, suitability)
-        )
-        slower = Term(0, np.full(4, np.log(new / old), np.float32))
-        return replace(self, suitability=suitability, log_dwell=[*self.log_dwell, slower])
+        old, rate = self.suitability, suitability.sample_rates[0]
+        pace = rate * (old.speed / suitability.speed if old.speed and suitability.speed else 1)
+        if isinstance(texture := self.texture, TabledTexture):
+            slower = _constant(np.log(pace / old.sample_rates[0]))
+            texture = replace(texture, log_dwell=[*texture.log_dwell, slower])
+        else:
+            styles = texture.styles.copy()
+            styles["log_dwell"] += np.log(pace / styles["sample_rate"])
+            styles["sample_rate"] = rate
+            texture = replace(texture, styles=styles)
+        return replace(self, suitability=suitability, texture=texture)
 
     def save(self, path: Path) -> None:
-        terms: dict[str, list[Term]] = {name: getattr(self, name) for name in TERMS}
-        description = {
-            "format_version": FORMAT_VERSION,
-            "chemistry": self.suitability.to_dict(),
-            "spread": vars(self.spread),
-            **{name: [term.first for term in terms[name]] for name in TERMS},
-        }
-        arrays: dict[str, Any] = {
-            f"{name}_{n}": term.values for name in TERMS for n, term in enumerate(terms[name])
-        }
+        description: dict[str, Any] = {"format_version": FORMAT_VERSION, "chemistry": self.suitability.to_dict(), "scaling": self.scaling}
+        arrays: dict[str, Any] = {"next_base": self.next_base}
+        terms = {"level": self.level}
+        if isinstance(texture := self.texture, TabledTexture):
+            terms |= {"log_noise": texture.log_noise, "log_dwell": texture.log_dwell}
+            description["spread"], arrays["dwell"] = vars(texture.spread), texture.dwell_quantiles
+        else:
+            description["weights"], arrays["styles"] = list(texture.weights), texture.styles
+            arrays |= texture.weights
+        for name, tables in terms.items():
+            description[name] = [term.first for term in tables]
+            arrays |= {f"{name}_{n}": term.values for n, term in enumerate(tables)}
         with building_file(path) as draft, draft.open("wb") as file:
-            np.savez_compressed(
-                file,
-                description=json.dumps(description),
-                dwell=self.dwell_quantiles,
-                next_base=self.next_base,
-                **arrays,
-            )
+            np.savez_compressed(file, description=json.dumps(description), **arrays)
 
     @classmethod
     def load(cls, path: Path) -> "SignalModel":
@@ -127,28 +148,27 @@ class SignalModel:
                 description = json.loads(str(stored["description"]))
                 if description["format_version"] > FORMAT_VERSION:
                     raise InputError(f"{path} was made by a newer CATCaller: upgrade to use it")
-                level, noise, dwell = (
-                    [
-                        Term(first, stored[f"{name}_{n}"])
-                        for n, first in enumerate(description[name])
-                    ]
-                    for name in TERMS
-                )
+
+                def terms(name: str) -> list[Term]:
+                    firsts = enumerate(description[name])
+                    return [Term(first, stored[f"{name}_{n}"]) for n, first in firsts]
+
+                if "weights" in description:
+                    weights = {name: stored[name] for name in description["weights"]}
+                    texture = LearnedTexture(weights, stored["styles"])
+                else:
+                    spread = Spread(**description["spread"])
+                    texture = TabledTexture(
+                        terms("log_noise"), terms("log_dwell"), stored["dwell"], spread
+                    )
                 suitability = Suitability.from_dict(description["chemistry"])
-                return cls(
-                    suitability,
-                    level,
-                    noise,
-                    dwell,
-                    stored["dwell"],
-                    Spread(**description["spread"]),
-                    stored["next_base"],
-                )
+                scaling = description.get("scaling", MED_MAD)
+                return cls(suitability, scaling, terms("level"), texture, stored["next_base"])
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise InputError(
                 f"{path} is neither a dataset nor a signal model: {first_line(error)}"
             ) from error
 
 
-def quantiles(values: NDArray[np.floating]) -> Floats:
-    return np.quantile(values, (np.arange(QUANTILES) + 0.5) / QUANTILES).astype(np.float32)
+def _constant(value: float) -> Term:
+    return Term(0, np.full(4, value, np.float32))

@@ -1,5 +1,6 @@
-"""Writes simulated reads as POD5, with their true sequences."""
+"""Writes simulated reads as POD5 with their true sequences, or as a labelled dataset."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from uuid import UUID
@@ -9,16 +10,20 @@ import numpy as np
 import pod5
 import torch
 from numpy.typing import NDArray
-from torch.nn import functional
+from torch import Tensor
 
 from ..engine.errors import InputError, UsageError
 from ..engine.files import building_folder
 from ..engine.version import __version__
+from .dataset import NEVER_HELD_OUT, Stretch, write_description, write_stretches
+from .sampling import BAND, CONTEXT
 from .sequence import decode, encode
 from .signal_model import SignalModel
-from .simulator import Simulator
+from .simulator import make_simulator
 
 MAX_MEAN_LENGTH = 1_000_000
+BASES_A_BATCH = 400_000
+STRETCH_SAMPLES, STRETCHES_A_BATCH = 7680, 1024
 MEDIAN_PA, DEVIATION_PA, PA_A_STEP = 90.0, 13.0, 0.18
 
 
@@ -81,28 +86,28 @@ def write_simulated_reads(
     sizes = np.array([len(contig) for contig in contigs], float)
     if reference and not sizes.any():
         raise InputError(f"cannot read any sequence from {reference}")
-    simulator, run = Simulator(model, torch.device("cpu")), _run_info(model, seed)
+    simulator, run = make_simulator(model, torch.device("cpu")), _run_info(model, seed)
     random, torch_random = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
     clock = random.integers(60 * run.sample_rate, size=512)
+
+    def sequence() -> Tensor:
+        length = max(int(random.gamma(4, mean_length / 4)), 10)
+        if contigs:
+            return torch.from_numpy(_fragment(contigs, sizes / sizes.sum(), length, random)).long()
+        return simulator.random_bases(1, length, torch_random)[0]
+
+    def simulated() -> Iterator[tuple[Tensor, Tensor]]:
+        size = BASES_A_BATCH // mean_length + 1
+        for first in range(0, reads, size):
+            sequences = [sequence() for _ in range(min(size, reads - first))]
+            yield from zip(sequences, simulator.signals(sequences, torch_random), strict=True)
+
     with (
         building_folder(output) as folder,
         pod5.Writer(folder / "reads.pod5") as writer,
         (folder / "truth.fasta").open("w") as truth,
     ):
-        for number in range(reads):
-            length = max(int(random.gamma(4, mean_length / 4)), 10)
-            if contigs:
-                bases = torch.from_numpy(
-                    _fragment(contigs, sizes / sizes.sum(), length, random)
-                ).long()[None]
-            else:
-                bases = simulator.random_bases(1, length, torch_random)
-            bounds = functional.pad(
-                simulator.dwells(bases, torch_random).double().cumsum(1), (1, 0)
-            )
-            signal = simulator.signal(bases, bounds[:, :-1], int(bounds[0, -1]) + 1, torch_random)[
-                0
-            ]
+        for number, (bases, signal) in enumerate(simulated()):
             read_id, channel = UUID(bytes=random.bytes(16), version=4), random.integers(len(clock))
             read = pod5.Read(
                 read_id=read_id,
@@ -119,4 +124,27 @@ def write_simulated_reads(
             )
             writer.add_read(read)
             clock[channel] += len(signal) + run.sample_rate
-            truth.write(f">{read_id} simulated\n{decode(bases[0].numpy().astype(np.uint8))}\n")
+            truth.write(f">{read_id} simulated\n{decode(bases.numpy().astype(np.uint8))}\n")
+
+
+def write_simulated_dataset(model: SignalModel, output: Path, samples: int, seed: int = 0) -> None:
+    """A compact dataset of at least `samples`, which train and never validate."""
+    simulator = make_simulator(model, torch.device("cpu"))
+    random = torch.Generator().manual_seed(seed)
+
+    def stretches() -> Iterator[Stretch]:
+        left, count = samples, min(samples // STRETCH_SAMPLES * 9 // 8 + 1, STRETCHES_A_BATCH)
+        while left > 0:
+            drawn = simulator.excerpts(count, STRETCH_SAMPLES, STRETCH_SAMPLES // 6, random)
+            labels = drawn.bases[:, CONTEXT + BAND :].byte().numpy()
+            timings = drawn.starts[:, BAND:].round().long().numpy()
+            for signal, bases, starts in zip(drawn.signal.numpy(), labels, timings, strict=True):
+                last = int(np.searchsorted(starts, STRETCH_SAMPLES)) - 1
+                own = signal[starts[0] : starts[last]]
+                left -= len(own)
+                yield Stretch(own, bases[:last], starts[:last] - starts[0], NEVER_HELD_OUT)
+
+    with building_folder(output) as folder:
+        written, bases = write_stretches(folder, stretches(), compact=True)
+        facts = {"simulated": True, "samples": written, "bases": bases}
+        write_description(folder, model.suitability, model.scaling, compact=True, **facts)

@@ -1,6 +1,6 @@
 """Fits a signal model to labelled reads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -9,29 +9,23 @@ from numpy.typing import NDArray
 
 from ..engine.chemistry import Suitability
 from ..engine.errors import InputError
-from ..engine.signal import MAD_TO_DEVIATION
 from ..ext.resquiggle import align_to_levels
-from .dataset import Dataset, Stretch
+from .dataset import Dataset, Stretch, common_scaling
 from .pores import LEAD, PoreTable
 from .sequence import kmer_indices
-from .signal_model import MARGIN, SEQUENCE_ORDER, SignalModel, Spread, Term, quantiles, sum_terms
+from .signal_model import MARGIN, SEQUENCE_ORDER, STYLE, LearnedTexture, SignalModel, Term, sum_terms
+from .texture_fit import fit_texture
 
 SAMPLES_A_DATASET = 6_000_000
 HELD_OUT = 0.03
 ROUNDS = 3
-# Each table's first base and size. The motor, a dozen bases upstream, sets much of the dwell.
+# Each table's first base and size.
 LEVEL_TABLES = [(-3, 5), (-4, 5), (-2, 5), (-5, 4), (0, 4), (-8, 4), (2, 4), (-4, 7)]
-NOISE_TABLES = [(-2, 3), (-3, 5)]
-DWELL_TABLES = [(-2, 3), (8, 3), (11, 3), (14, 3)]
-SHRINKAGE = 15
+SHRINKAGE = 50
 """Each k-mer counts as also seen this often with no effect."""
-MIN_DWELL = 3
+MIN_DWELL = 2
 """Without a least dwell, the alignment explains noise by racing through bases."""
-TOLL = 0.08
-SHARP_STEP = 0.4
-RESPONSE_TAPS = 5
-SAMPLING_BLUR = (0, 1 / 8, -1 / 4, 1 / 8, 0)
-"""What steps that fall anywhere within a sample add to the mean response. The simulator has it."""
+TOLL = 0.06
 MIN_BASES = 5000
 
 Values = NDArray[np.floating]
@@ -62,27 +56,17 @@ class _Events:
     """Stretches end to end, with the statistics of each base's samples."""
 
     def __init__(self, stretches: list[Stretch]) -> None:
-        self.signal = np.concatenate([stretch.signal for stretch in stretches])
         self.bases = np.concatenate([stretch.bases for stretch in stretches])
         self.dwells = np.concatenate([np.diff(s.starts, append=len(s.signal)) for s in stretches])
-        self.stretch = np.repeat(np.arange(len(stretches)), [len(s.bases) for s in stretches])
-        self.base_of = np.repeat(np.arange(len(self.bases)), self.dwells)
         # A context that runs over a stretch's end is not the read's.
-        self.inner = np.concatenate(
-            [
-                np.minimum(np.arange(n), np.arange(n)[::-1]) >= MARGIN
-                for n in np.bincount(self.stretch)
-            ]
-        )
+        places = (np.arange(len(stretch.bases)) for stretch in stretches)
+        self.inner = np.concatenate([np.minimum(at, at[::-1]) >= MARGIN for at in places])
         self.inner &= self.dwells > 0
-        self.means = self.mean_of(self.signal)
-
-    def mean_of(self, samples: NDArray[np.floating]) -> Values:
-        return np.bincount(self.base_of, samples, len(self.bases)) / np.maximum(self.dwells, 1)
-
-    def by_stretch(self, values: Values, weights: Values) -> Values:
-        totals = np.bincount(self.stretch, weights * values)
-        return (totals / np.maximum(np.bincount(self.stretch, weights), 1))[self.stretch]
+        totals = [
+            np.diff(np.r_[0, s.signal.cumsum(dtype=float)][np.r_[s.starts, len(s.signal)]])
+            for s in stretches
+        ]
+        self.means = np.concatenate(totals) / np.maximum(self.dwells, 1)
 
 
 def _realigned(stretches: list[Stretch], level: list[Term]) -> tuple[list[Stretch], float, float]:
@@ -151,32 +135,6 @@ def _first_levels(stretches: list[Stretch]) -> list[Term]:
     return [Term(level[0].first - centre - LEAD, level[0].values)]
 
 
-def _own_spread(values: Values, error_variances: Values) -> float:
-    """From the differences of neighbours, which leaves out slow drift, and robust to bad labels."""
-    variance = (MAD_TO_DEVIATION * np.median(np.abs(np.diff(values)))) ** 2 / 2
-    return float(np.sqrt(max(variance - np.median(error_variances), 0)))
-
-
-def _flicker(events: _Events, levels: Values) -> float:
-    """How often a sample lies at a neighbour's level, where that is too far off for noise."""
-    sample = np.arange(len(events.signal))
-    ends = events.dwells.cumsum()
-    interior = (sample > (ends - events.dwells)[events.base_of]) & (
-        sample < ends[events.base_of] - 1
-    )
-    shares = []
-    # The alignment may end a base at its first step on, and so see a slip back as one forward.
-    for neighbour in (np.roll(levels, 1), np.roll(levels, -1)):
-        distinct = interior & (events.inner & (np.abs(neighbour - levels) > 1))[events.base_of]
-        base, values = events.base_of[distinct], events.signal[distinct]
-        shares.append(
-            np.mean(np.abs(values - neighbour[base]) < np.abs(values - levels[base]) / 2)
-            if len(base)
-            else 0
-        )
-    return float(min(sum(shares), 0.1))
-
-
 def _markov_chain(stretches: list[Stretch]) -> NDArray[np.float32]:
     kmers = kmer_indices(
         np.concatenate([stretch.bases for stretch in stretches]), SEQUENCE_ORDER + 1, 0
@@ -191,11 +149,24 @@ def _training_stretches(dataset: Dataset) -> list[Stretch]:
     return [dataset[index] for index in order[:enough]]
 
 
-def fit_signal_model(datasets: Sequence[Dataset], table: PoreTable | None = None) -> SignalModel:
+def _style(run: int, rate: float, raw: Stretch, aligned: Stretch) -> tuple[float, ...]:
+    noise = np.median(np.abs(np.diff(aligned.signal))) + 0.01
+    gain = raw.signal.std() / max(aligned.signal.std(), 1e-3)
+    offset = raw.signal.mean() - gain * aligned.signal.mean()
+    return run, np.log(noise), np.log(len(raw.signal) / len(raw.bases)), gain, offset, rate
+
+
+def fit_signal_model(
+    datasets: Sequence[Dataset],
+    table: PoreTable | None,
+    steps: int,
+    on_progress: Callable[[float], None] = lambda fraction: None,
+) -> SignalModel:
     """With a pore table, only departures from it are fitted, which needs far less data."""
     suitability = reduce(Suitability.joined, (dataset.suitability for dataset in datasets))
-    by_dataset = [chosen for dataset in datasets if (chosen := _training_stretches(dataset))]
-    stretches = [stretch for chosen in by_dataset for stretch in chosen]
+    scaling = common_scaling(dataset.scaling for dataset in datasets)
+    runs = [(chosen, data) for data in datasets if (chosen := _training_stretches(data))]
+    raw = stretches = [stretch for chosen, _ in runs for stretch in chosen]
     if sum(max(len(stretch.bases) - 2 * MARGIN, 0) for stretch in stretches) < MIN_BASES:
         raise InputError(f"a signal model needs at least {MIN_BASES} labelled bases")
     level = [Term(table.first, table.levels)] if table else _first_levels(stretches)
@@ -205,60 +176,13 @@ def fit_signal_model(datasets: Sequence[Dataset], table: PoreTable | None = None
             table, levels=table.levels * np.float32(gain) + np.float32(offset)
         )
         level = _fit_levels(_Events(stretches), table)
-    events = _Events(stretches)
-
-    # Between like levels the boundary is a guess, which would pass for spread in dwell and noise.
-    levels = sum_terms(level, events.bases)
-    big_step = np.abs(np.diff(levels, prepend=levels[0], append=levels[-1])) > SHARP_STEP
-    sharp = events.inner & big_step[:-1] & big_step[1:]
-    long = events.inner & (events.dwells >= 8)
-    offsets = events.means - levels
-    steps = events.means[events.base_of]
-    reach = RESPONSE_TAPS // 2
-    neighbours = np.lib.stride_tricks.sliding_window_view(
-        np.pad(steps, reach, "edge"), RESPONSE_TAPS
-    )
-    response = np.linalg.lstsq(neighbours[::7], events.signal[::7])[0]
-    response /= response.sum()
-    # Noise is measured away from the steps, whose exact timing would otherwise count as noise.
-    settled = (np.ptp(neighbours, axis=1) == 0) & long[events.base_of]
-    count = np.maximum(np.bincount(events.base_of, settled, len(long)), 2)
-    centres = np.bincount(events.base_of, events.signal * settled, len(long)) / count
-    noise = (events.signal - centres[events.base_of]) * settled
-
-    weights = long.astype(float)
-    log_noise = 0.5 * np.log(
-        np.bincount(events.base_of, noise**2, len(long)) / (count - 1) + 1e-4
-    ) + 0.5 / (count - 1)
-    noise_terms = _fit_terms(events.bases, log_noise, weights, NOISE_TABLES)
-    noise_left = log_noise - sum_terms(noise_terms, events.bases)
-    read_noise = events.by_stretch(noise_left, weights)
-    correlation = float(np.corrcoef(noise[1:], noise[:-1])[0, 1])
-    # A base's own spreads are what is left after the sampling error of so few, correlated samples.
-    mean_error = (
-        np.exp(2 * log_noise) / events.dwells.clip(1) * (1 + correlation) / (1 - correlation)
-    )
-    log_noise_error = 0.6 / (count - 1) * (1 + correlation**2) / (1 - correlation**2)
-
-    weights = sharp.astype(float)
-    log_dwell = np.log(np.maximum(events.dwells, 1))
-    dwell_terms = _fit_terms(events.bases, log_dwell, weights, DWELL_TABLES)
-    dwell_left = log_dwell - sum_terms(dwell_terms, events.bases)
-    read_speed = events.by_stretch(dwell_left, weights)
-
-    spread = Spread(
-        level=_own_spread(offsets[long & sharp], mean_error[long & sharp]),
-        noise=_own_spread(noise_left[long & sharp], log_noise_error[long & sharp]),
-        noise_correlation=correlation,
-        read_noise=float(read_noise[long].std()),
-        read_speed=float(read_speed[events.inner].std()),
-        flicker=_flicker(events, levels),
-        response=(response - SAMPLING_BLUR).tolist(),
-    )
-    dwell_quantiles = quantiles(np.exp(dwell_left - read_speed)[sharp])
-    simulated_dwell = np.exp(log_dwell - dwell_left + read_speed).mean() * dwell_quantiles.mean()
-    dwell_quantiles *= events.dwells.mean() / simulated_dwell
-    next_base = np.stack([_markov_chain(chosen) for chosen in by_dataset])
-    return SignalModel(
-        suitability, level, noise_terms, dwell_terms, dwell_quantiles, spread, next_base
-    )
+    origins = [
+        (run, data.suitability.sample_rates[0])
+        for run, (chosen, data) in enumerate(runs)
+        for _ in chosen
+    ]
+    rows = zip(origins, raw, stretches, strict=True)
+    styles = np.array([_style(*origin, before, after) for origin, before, after in rows], STYLE)
+    weights = fit_texture(stretches, level, styles, steps, on_progress)
+    next_base = np.stack([_markov_chain(chosen) for chosen, _ in runs])
+    return SignalModel(suitability, scaling, level, LearnedTexture(weights, styles), next_base)

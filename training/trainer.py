@@ -18,14 +18,15 @@ from torch.utils.tensorboard import SummaryWriter
 
 from ..engine.errors import DeviceError, ModelError, OutputError, UsageError
 from ..engine.files import PARTIAL
-from ..network import Network
+from ..network import Network, NetworkConfig
+from ..network.growth import grown_weights
 from .checkpoints import LATEST, Checkpoint
 from .corpus import Corpus
 from .cpu_kernels import use_cpu_kernels
 from .losses import window_losses
-from .optimisers import learning_rate, make_optimisers
+from .optimisers import learning_rate, make_optimisers, mixed_type, set_rate
 from .recipe import Recipe
-from .sampling import Batch
+from .sampling import Batch, seed_of
 from .validation import label_texts, measure_accuracy
 
 logger = logging.getLogger(__name__)
@@ -38,10 +39,16 @@ BUDGETS = ("steps", "minutes")
 
 @dataclass(frozen=True)
 class Start:
-    """Weights to go on from."""
+    """A trained network to go on from."""
 
     name: str
-    weights: dict[str, Tensor]
+    network: Network
+
+    def weights(self, config: NetworkConfig) -> dict[str, Tensor]:
+        try:
+            return grown_weights(self.network, config)
+        except ValueError as error:
+            raise UsageError(str(error)) from error
 
 
 @dataclass(frozen=True)
@@ -77,12 +84,6 @@ def _process_group(device: torch.device) -> Iterator[tuple[int, int]]:
         distributed.destroy_process_group()
 
 
-def _mixed_type(device: torch.device) -> torch.dtype | None:
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
-
-
 class _Stepper:
     """The network and its optimisers."""
 
@@ -98,8 +99,9 @@ class _Stepper:
         if recipe.compile:
             options: dict[str, Any] = {"cpp.use_decompose_tanh": True}
             self._forward = torch.compile(self.network, dynamic=False, options=options)
-        self._type = _mixed_type(device) if recipe.precision == "mixed" else None
-        self._scaler = torch.GradScaler(device.type, enabled=self._type is torch.float16)
+        half = mixed_type(device) if recipe.precision == "mixed" else None
+        self._mixed = torch.autocast(device.type, half, enabled=half is not None)
+        self._scaler = torch.GradScaler(device.type, enabled=half is torch.float16)
         self._optimisers = make_optimisers(self.network, recipe)
         self.stateful = [*self._optimisers, self._scaler]
         for part, stored in zip(self.stateful, state.optimisers, strict=False):
@@ -118,7 +120,7 @@ class _Stepper:
         self.network.zero_grad()
         for first in range(0, windows, size):
             part = batch[first : first + size]
-            with torch.autocast(self.device.type, self._type, enabled=self._type is not None):
+            with self._mixed:
                 scores = self._forward(part.signal)
             losses, fits = window_losses(scores, part, self.recipe.network)
             loss = losses.sum() / self.recipe.batch
@@ -143,9 +145,9 @@ class _Stepper:
         if not self._scaler.is_enabled() and not norm.isfinite():
             return math.nan, int(dropped), seconds
         for optimiser in self._optimisers:
-            for group in optimiser.param_groups:
-                group["lr"] = rate * group.get("share", 1.0)
-            self._scaler.step(optimiser)
+            set_rate(optimiser, rate)
+            with self._mixed:  # For Muon's matrix products.
+                self._scaler.step(optimiser)
         self._scaler.update()
         return loss, int(dropped), seconds
 
@@ -173,8 +175,9 @@ def _open_run(folder: Path, recipe: Recipe, corpus: Corpus, start: Start | None)
         recipe.to_dict(),
         corpus.suitability.to_dict(),
         corpus.describe(),
-        start.weights if start else Network(recipe.network).state_dict(),
+        start.weights(recipe.network) if start else Network(recipe.network).state_dict(),
         start.name if start else "",
+        corpus.scaling,
     )
     if not (folder / LATEST).exists():
         if any(not path.name.endswith(PARTIAL) for path in folder.glob("*")):
@@ -238,11 +241,9 @@ def train(
         try:
             while (fraction := _fraction_spent(recipe, state)) < 1:
                 state.step += 1
-                seed = recipe.seed << 32 | state.step
-                seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
-                torch.manual_seed(seed + 1 + rank)
+                torch.manual_seed(seed_of(recipe.seed, state.step) + 1 + rank)
                 rate = learning_rate(recipe, recipe.network.width, state.step, fraction)
-                batch = sampler.batch(recipe.batch, seed)[own].to(device)
+                batch = sampler.batch(recipe.batch, recipe.seed, state.step)[own].to(device)
                 loss, dropped, state.seconds = stepper.step(batch, rate, time.monotonic() - began)
                 if not math.isfinite(loss):
                     raise ModelError(

@@ -11,7 +11,6 @@ from ..calls import PHRED_LETTERS, Alignment, Call
 from ..errors import UsageError
 from ..finish.barcodes import reverse_complement
 from ..reads import UNKNOWN_RUN
-from ..signal import SCALING
 from .header import iso_time, read_group_id
 from .text import field, read_name, word
 
@@ -55,7 +54,7 @@ def tags(call: Call, moves: bool) -> str:
         offset, scale = read.calibration
         found += [f"sm:f:{(call.shift + offset) * scale:.7g}", f"sd:f:{call.scale * scale:.7g}"]
     found += [
-        f"sv:Z:{SCALING}",
+        f"sv:Z:{call.scaling}",
         "dx:i:0",
         f"RG:Z:{read_group_id(read.run or UNKNOWN_RUN, call.model, call.barcode)}",
         f"po:Z:{field(read.pore_type)}",
