@@ -45,7 +45,7 @@ class Replay(Hardware):
             np.uint8,
         )
         for signal in signals:
-            scaling = measure_signal(signal)
+            scaling = measure_signal(signal, model.scaling)
             windows = Windows.empty(
                 count_windows((scaling.end - scaling.start) // model.stride, model), model.window
             )

@@ -40,7 +40,9 @@ def prepare(
     ] = None,
     min_identity: Annotated[
         float,
-        Option(min=0, max=1, help="Of an alignment, for it to be used. Under 0.7, seeds are shorter."),
+        Option(
+            min=0, max=1, help="Of an alignment, for it to be used. Under 0.7, seeds are shorter."
+        ),
     ] = 0.72,
     compact: Annotated[
         bool, Option("--compact", help="Store 8-bit signal, at under half the size.")
@@ -58,9 +60,9 @@ def prepare(
     """Label raw reads against a reference, as a dataset to train on."""
     from ..training import prepare as labelling
     from ..training.call_sources import calls_from_file, calls_from_model, only_for
-    from ..training.resquiggle import Resquiggler, table_resquiggler
     from ..training.model_scores import resquiggler_for
     from ..training.pores import load_pore_table
+    from ..training.resquiggle import Resquiggler, table_resquiggler
 
     models, skipped = find_models(model), []
     tally = labelling.Tally()

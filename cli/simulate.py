@@ -56,8 +56,8 @@ def simulate(
     from ..training.dataset import Dataset
     from ..training.pores import load_pore_table
     from ..training.signal_model import SignalModel
-    from ..training.simulated_reads import write_simulated_dataset, write_simulated_reads
-    from ..training.simulator_fit import fit_signal_model
+    from ..training.simulation.fit import fit_signal_model
+    from ..training.simulation.writing import write_simulated_dataset, write_simulated_reads
 
     if threads > 0:
         torch.set_num_threads(threads)

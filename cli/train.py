@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ..engine import UsageError
-from ..engine.model import find_models
+from ..engine.model import SIGNAL_MODEL, find_models
 from . import options
 from .console import logger, progress_bar
 
@@ -43,6 +43,7 @@ def train(
     from ..engine.backends.torch_network import load_network
     from ..training import recipe as recipes
     from ..training import trainer
+    from ..training.checkpoints import LATEST, Checkpoint
 
     if preset and init:
         raise UsageError("choose --preset or --init, not both")
@@ -54,10 +55,15 @@ def train(
     if init:
         model = find_models(init)[0]
         network = load_network(model)
-        start = trainer.Start(model.name, network)
+        simulator = model.path / SIGNAL_MODEL
+        start = trainer.Start(model.name, network, simulator if simulator.exists() else None)
         recipe = recipes.fine_tuning_recipe(network.config, model.training["window_frames"])
     else:
         recipe = recipes.preset_recipe(preset or file_preset)
+    if (output / LATEST).is_file():
+        # What the command leaves unsaid is as the run had it, whatever the defaults are by now.
+        stored = Checkpoint.load(output / LATEST).recipe
+        recipe = recipes.Recipe.from_dict(stored | {"preset": recipe.preset})
     if steps is not None or minutes is not None:
         changes |= {"steps": steps or 0, "minutes": minutes or 0}
     elif not changes.keys() & {"steps", "minutes"}:

@@ -50,5 +50,5 @@ def beam_search(
     if posterior.shape[2] == 5:
         search_ctc(np.asarray(posterior, np.float32), frames, width, BEAM_CUT, bases, errors)
     else:
-        search_crf(posterior, frames, width, BEAM_CUT, bases, errors)
+        search_crf(posterior, frames, width, BEAM_CUT, bases, errors, steady=True)
     return bases, errors

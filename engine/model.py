@@ -5,6 +5,7 @@ import re
 import tomllib
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,14 @@ class Model:
         return model
 
     @property
+    def family(self) -> str:
+        return self.name.partition("@")[0]
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return tuple(map(int, self.name.partition("@v")[2].split(".")))
+
+    @property
     def frames(self) -> int:
         return self.window // self.stride
 
@@ -92,14 +101,24 @@ class Model:
 
 
 def shipped_models() -> list[Model]:
+    """The default pore's come first, and the newest version of each."""
     models = (Model.load(path.parent) for path in SHIPPED.glob(f"*/{DESCRIPTION}"))
-    return sorted(models, key=lambda model: (model.suitability.pore != DEFAULT_PORE, model.name))
+    newest = sorted(models, key=lambda model: model.version, reverse=True)
+    return sorted(newest, key=lambda model: (model.suitability.pore != DEFAULT_PORE, model.family))
+
+
+def _newest(models: list[Model]) -> list[Model]:
+    """Earlier versions stay for those who name them, and for the runs that began with them."""
+    return [next(group) for _, group in groupby(models, lambda model: model.family)]
 
 
 def find_models(name: str | Path) -> list[Model]:
-    """The models of a tier, the default one first; or one model by its name or folder."""
+    """The models of a tier, the default one first; or those named, with commas; or a folder's."""
     shipped = shipped_models()
-    if named := [model for model in shipped if name in (model.tier, model.name)]:
+    if tier := [model for model in _newest(shipped) if model.tier == name]:
+        return tier
+    names = name.split(",") if isinstance(name, str) else []
+    if (named := [model for model in shipped if model.name in names]) and len(named) == len(names):
         return named
     if Path(name).is_dir():
         return [Model.load(Path(name).resolve())]

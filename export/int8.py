@@ -14,6 +14,7 @@ from ..engine.backends.onnx_cpu import import_onnxruntime
 from ..engine.model import INPUT
 
 CALIBRATION_WINDOWS = 32
+PRODUCTS = ["MatMul", "Gemm"]
 
 
 class _Windows:
@@ -25,16 +26,16 @@ class _Windows:
 
 
 def to_int8(graph: bytes, signal: NDArray[np.float32]) -> bytes:
-    """Only products with weights are quantised: attention and the band stay in FP32."""
+    """Only products with weight matrices are quantised: attention and the band stay in FP32."""
     import_onnxruntime()
     from onnxruntime import quantization
 
     model = onnx.load_from_string(graph)
-    weights = {tensor.name for tensor in model.graph.initializer}
+    weights = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) == 2}
     linear = [
         node.name
         for node in model.graph.node
-        if node.op_type == "MatMul" and node.input[1] in weights
+        if node.op_type in PRODUCTS and node.input[1] in weights
     ]
     reader: Any = _Windows(signal[:CALIBRATION_WINDOWS])
     # The library advises on the root logger, which would install a handler in the host program.
@@ -47,14 +48,14 @@ def to_int8(graph: bytes, signal: NDArray[np.float32]) -> bytes:
                 path := Path(folder, "int8.onnx"),
                 reader,
                 quant_format=quantization.QuantFormat.QDQ,
-                op_types_to_quantize=["MatMul"],
+                op_types_to_quantize=PRODUCTS,
                 nodes_to_quantize=linear,
                 per_channel=True,
                 # Seven-bit weights, or sums saturate on x86 without VNNI.
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
                 extra_options={
-                    "OpTypesToExcludeOutputQuantization": ["MatMul"],
+                    "OpTypesToExcludeOutputQuantization": PRODUCTS,
                     "DedicatedQDQPair": True,
                 },
             )

@@ -66,7 +66,13 @@ def load_source(name: str | Path) -> Source:
         frames = model.training["window_frames"]
         network = load_network(model)
         return Source(
-            network, model.suitability, model.scaling, model.calibration, frames, model.training, folder=model.path
+            network,
+            model.suitability,
+            model.scaling,
+            model.calibration,
+            frames,
+            model.training,
+            folder=model.path,
         )
     with torch.serialization.safe_globals([argparse.Namespace]):
         stored = load_tensors(path)
@@ -77,4 +83,6 @@ def load_source(name: str | Path) -> Source:
         "started_from": "the checkpoint published with the CATCaller paper",
     }
     chemistry = Suitability("dna", "r9.4.1", 450, (4000.0,))
-    return Source(convert_published(stored["model"]), chemistry, MED_MAD, Calibration(), 512, training)
+    return Source(
+        convert_published(stored["model"]), chemistry, MED_MAD, Calibration(), 512, training
+    )

@@ -17,9 +17,9 @@ cdef double _median(const Py_ssize_t* counts, Py_ssize_t total) noexcept nogil:
     return (_ranked(counts, (total - 1) // 2) + _ranked(counts, total // 2)) / 2.0
 
 
-cdef double _tail(const Py_ssize_t* counts, Py_ssize_t total, double centre) noexcept nogil:
-    cdef Py_ssize_t below = <Py_ssize_t>(total * (centre - 0.04))
-    return (_ranked(counts, below) + _ranked(counts, <Py_ssize_t>(total * (centre + 0.04)))) / 2.0
+cdef double _tail(const Py_ssize_t* counts, Py_ssize_t total, int percent) noexcept nogil:
+    cdef int below = _ranked(counts, total * (percent - 4) // 100)
+    return (below + _ranked(counts, total * (percent + 4) // 100)) / 2.0
 
 
 def spread(const int16_t[::1] signal):
@@ -45,7 +45,7 @@ def spread(const int16_t[::1] signal):
         for i in range(span):
             counts[span + max(2 * i - doubled_median, doubled_median - 2 * i)] += counts[i]
         mad = _median(counts + span, total) / 2
-        lower, upper = _tail(counts, total, 0.1), _tail(counts, total, 0.9)
+        lower, upper = _tail(counts, total, 10), _tail(counts, total, 90)
         free(counts)
     return low + doubled_median / 2.0, mad, low + lower, low + upper
 

@@ -20,5 +20,10 @@ def search_crf(
     cut: float,
     bases: NDArray[np.uint8],
     errors: NDArray[np.float32],
+    steady: bool = False,
 ) -> None:
-    """The same, from what `crf.move_posterior` gives, or its 8-bit codes."""
+    """The same, from what `crf.move_posterior` gives, or its 8-bit codes.
+
+    `steady` also weighs a path by the root of each of its states' probability. That favours the
+    bases on which many sequences agree, and so makes fewer errors than the likeliest one does.
+    """

@@ -4,6 +4,7 @@ A prefix is a node of a trie, so equal prefixes merge exactly. Weights are plain
 probabilities, rescaled each frame.
 """
 
+from libc.math cimport sqrtf
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
@@ -266,7 +267,8 @@ cdef inline void _rate_bases(
 
 
 cdef void _search_crf(
-    Search* s, const probability* posterior, int frames, int states, uint8_t* bases, float* errors
+    Search* s, const probability* posterior, int frames, int states, bint steady,
+    uint8_t* bases, float* errors,
 ) noexcept nogil:
     cdef int frame, i, move, state, likely, quarter = states // 4
     cdef const probability* row
@@ -295,8 +297,8 @@ cdef void _search_crf(
             for move in range(5):
                 moves[move] = _value(row, move * states + state)
             # Dividing by the state's occupancy leaves P(move | state, the whole window).
-            share = s.beams[i].weight / (
-                (moves[0] + moves[1] + moves[2]) + (moves[3] + moves[4] + <float>1e-30))
+            total = (moves[0] + moves[1] + moves[2]) + (moves[3] + moves[4] + <float>1e-30)
+            share = s.beams[i].weight / (sqrtf(total) if steady else total)
             s.next[i].weight += moves[0] * share
             likely = 0
             for move in range(4):
@@ -355,7 +357,7 @@ def search_ctc(
 
 def search_crf(
     const probability[:, :, ::1] posterior, const int32_t[::1] lengths, int width, float cut,
-    uint8_t[:, ::1] bases, float[:, ::1] errors,
+    uint8_t[:, ::1] bases, float[:, ::1] errors, bint steady=False,
 ):
     if posterior.shape[2] not in (80, 320, 1280, 5120):
         raise ValueError("the scores do not make a CRF of 2 to 5 bases")
@@ -366,4 +368,5 @@ def search_crf(
     with nogil:
         for i in range(lengths.shape[0]):
             _search_crf(
-                &space.search, &posterior[i, 0, 0], lengths[i], states, &bases[i, 0], &errors[i, 0])
+                &space.search, &posterior[i, 0, 0], lengths[i], states, steady,
+                &bases[i, 0], &errors[i, 0])

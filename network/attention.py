@@ -26,16 +26,23 @@ class AttentionBranch(nn.Module):
             slopes = 0.5 ** torch.arange(1, self.heads + 1)
             self.relative_bias = nn.Parameter(-slopes[:, None] * distance)
 
-    def forward(self, features: Tensor) -> Tensor:
-        batch, frames, _ = features.shape
+    def forward(self, features: Tensor, batch: int) -> Tensor:
         channels = self.query.in_features
+        head_width = channels // self.heads
+        features = features.reshape(batch, -1, channels)
         if self.shift:
             features = functional.pad(features, (0, 0, self.shift, self.shift))
-        head_width = channels // self.heads
+        shape = (
+            (self.heads, -1, self.span, head_width)
+            if self.span
+            else (self.heads, batch, -1, head_width)
+        )
+        # A product for each head leaves [heads, blocks, frames, channels], with no transpose.
+        rows = features.reshape(-1, channels)
         query, key, value = (
-            projection(features)
-            .reshape(-1, self.span or frames, self.heads, head_width)
-            .transpose(1, 2)
+            (
+                rows @ projection.weight.reshape(self.heads, head_width, channels).transpose(1, 2)
+            ).reshape(shape)
             for projection in (self.query, self.key, self.value)
         )
         if features.is_cuda and not self.span:
@@ -46,10 +53,13 @@ class AttentionBranch(nn.Module):
             if self.span:
                 position = torch.arange(self.span, device=features.device)
                 bias = self.relative_bias[:, position - position[:, None] + self.span - 1]
-                affinity = affinity + bias.to(query.dtype)
+                affinity = affinity + bias[:, None].to(query.dtype)
             mixed = affinity.softmax(-1) @ value
-        mixed = mixed.transpose(1, 2).reshape(batch, -1, channels)
-        return self.output(mixed[:, self.shift : -self.shift] if self.shift else mixed)
+        mixed = (
+            mixed.reshape(self.heads, -1, head_width).transpose(0, 1).reshape(batch, -1, channels)
+        )
+        mixed = mixed[:, self.shift : -self.shift] if self.shift else mixed
+        return self.output(mixed.reshape(-1, channels))
 
 
 def sinusoidal_positions(features: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ PRESETS = {
         head="ctc",
         dropout=0.1,
     ),
-    "fast": NetworkConfig(width=128, kernels=(5, 9, 9, 15)),
+    "fast": NetworkConfig(width=128, kernels=(5, 9, 9, 15, 9, 9)),
     "hac": NetworkConfig(
         width=192, kernels=(5, 9, 9, 17, 17, 17, 17, 17), attention_heads=3, convolution_heads=4
     ),

@@ -75,14 +75,16 @@ class ConvolutionBranch(nn.Module):
         else:
             self.taps = nn.Parameter(torch.randn(self.tap_shape) / size)
 
-    def forward(self, features: Tensor) -> Tensor:
-        values = self.value(features) * torch.sigmoid(self.gate(features))
-        shape = (values.shape[0], -1, *self.tap_shape)
+    def forward(self, features: Tensor, batch: int) -> Tensor:
+        channels = self.value.in_features
+        rows = self.value(features) * torch.sigmoid(self.gate(features))
+        values = rows.reshape(batch, -1, channels)
         if isinstance(self.taps, nn.Linear):
-            taps = self.taps(values).reshape(shape)
+            taps = self.taps(rows).reshape(batch, -1, *self.tap_shape)
         else:
             taps = self.taps.to(values.dtype).expand(*values.shape[:2], -1, -1)
-        return self.output(self.convolve(values, taps.softmax(-1) if self.tap_softmax else taps))
+        mixed = self.convolve(values, taps.softmax(-1) if self.tap_softmax else taps)
+        return self.output(mixed.reshape(-1, channels))
 
 
 def depthwise_convolution(values: Tensor, taps: Tensor, bias: Tensor) -> Tensor:

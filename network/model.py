@@ -29,28 +29,34 @@ def _stem(config: NetworkConfig) -> nn.Sequential:
 
 
 class Block(nn.Module):
-    """Long-short range attention, then a flat feed-forward network."""
+    """Long-short range attention, then a flat feed-forward network, on [rows, width]."""
 
     def __init__(self, config: NetworkConfig, index: int) -> None:
         super().__init__()
-        width = config.width
+        self.width = width = config.width
         self.norm = nn.LayerNorm(width, NORM_EPSILON)
         self.attention = AttentionBranch(config, shifted=index % 2 == 1)
         self.convolution = ConvolutionBranch(config, config.kernels[index])
-        self.ffn = nn.Sequential(
-            nn.LayerNorm(width, NORM_EPSILON),
-            nn.Linear(width, width, bias=not config.ffn_kernel),
-            DepthwiseConvolution(width, config.ffn_kernel) if config.ffn_kernel else nn.Identity(),
-            nn.SiLU() if config.ffn_kernel else nn.ReLU(),
-            nn.Linear(width, width),
+        self.ffn = nn.ModuleList(
+            [
+                nn.LayerNorm(width, NORM_EPSILON),
+                nn.Linear(width, width, bias=not config.ffn_kernel),
+                DepthwiseConvolution(width, config.ffn_kernel)
+                if config.ffn_kernel
+                else nn.Identity(),
+                nn.SiLU() if config.ffn_kernel else nn.ReLU(),
+                nn.Linear(width, width),
+            ]
         )
         self.dropout = nn.Dropout(config.dropout)
 
-    def forward(self, features: Tensor) -> Tensor:
-        far, near = self.norm(features).split(self.attention.query.in_features, dim=-1)
-        mixed = torch.cat([self.attention(far), self.convolution(near)], dim=-1)
+    def forward(self, features: Tensor, batch: int) -> Tensor:
+        far, near = self.norm(features).split(self.attention.query.in_features, dim=1)
+        mixed = torch.cat([self.attention(far, batch), self.convolution(near, batch)], dim=1)
         features = features + self.dropout(mixed)
-        return features + self.dropout(self.ffn(features))
+        norm, first, depthwise, activation, second = self.ffn
+        hidden = activation(depthwise(first(norm(features)).reshape(batch, -1, self.width)))
+        return features + self.dropout(second(hidden.reshape(-1, self.width)))
 
 
 class Network(nn.Module):
@@ -65,7 +71,7 @@ class Network(nn.Module):
         super().__init__()
         self.config = config
         self.stem = _stem(config)
-        self.blocks = nn.Sequential(*(Block(config, i) for i in range(len(config.kernels))))
+        self.blocks = nn.ModuleList(Block(config, i) for i in range(len(config.kernels)))
         self.norm = nn.LayerNorm(config.width, NORM_EPSILON)
         self.head = nn.Linear(config.width, config.scores_per_frame)
         if config.head == "crf":
@@ -77,7 +83,11 @@ class Network(nn.Module):
         features = self.stem(signal[:, None, None]).permute(0, 2, 3, 1).squeeze(1)
         if not self.config.span:
             features = features + sinusoidal_positions(features)
-        scores = self.head(self.norm(self.blocks(features)))
+        # With a row for each frame of the batch, a runtime adds each bias within its product.
+        batch, features = signal.shape[0], features.reshape(-1, self.config.width)
+        for block in self.blocks:
+            features = block(features, batch)
+        scores = self.head(self.norm(features)).reshape(batch, -1, self.config.scores_per_frame)
         if self.config.head == "crf":
             return CRF_SCORE_LIMIT * torch.tanh(scores.to(signal.dtype))
         return scores.to(signal.dtype).log_softmax(-1)

@@ -1,5 +1,7 @@
 import logging
 import os
+from dataclasses import replace
+from itertools import product
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -9,10 +11,10 @@ import torch
 from catcaller.engine import Basecaller, open_reads
 from catcaller.engine.call_files import read_calls
 from catcaller.engine.model import SIGNAL_MODEL, find_models
-from catcaller.training.sequence import encode
-from catcaller.training.signal_model import SignalModel
-from catcaller.training.simulator import Simulator
-from helpers import EXAMPLE
+from catcaller.training.sequence import decode, encode
+from catcaller.training.signal_model import QUANTILES, SignalModel, Spread, TabledTexture, Term
+from catcaller.training.simulation import make_simulator
+from helpers import EXAMPLE, TINY, in_process, random_dna
 
 torch.set_num_threads(1)
 
@@ -60,18 +62,53 @@ def long_signal(example_reads):
 @pytest.fixture(scope="session")
 def signal_of(model):
     """Raw signal for a sequence, clean enough that the shipped model calls it well."""
-    from dataclasses import replace
-
+    quiet = Spread(level=0.02, noise=0.0, read_noise=0.0, read_speed=0.0)
+    noise, dwell = ([Term(0, np.full(4, np.log(value), np.float32))] for value in (0.13, 9.5))
+    texture = TabledTexture(noise, dwell, np.linspace(0.7, 1.4, QUANTILES, dtype=np.float32), quiet)
     fitted = SignalModel.load(model.path / SIGNAL_MODEL)
-    quiet = replace(fitted.spread, level=0.02, noise=0.0, read_noise=0.0, read_speed=0.0)
-    even = np.clip(fitted.dwell_quantiles, 0.8, 1.8)
-    simulator = Simulator(replace(fitted, spread=quiet, dwell_quantiles=even), torch.device("cpu"))
+    simulator = make_simulator(replace(fitted, texture=texture), torch.device("cpu"))
 
     def simulate(sequence):
         generator = torch.Generator().manual_seed(len(sequence))
-        bases = torch.from_numpy(encode(sequence)).long()[None]
-        bounds = torch.nn.functional.pad(simulator.dwells(bases, generator).cumsum(1), (1, 0))
-        signal = simulator.signal(bases, bounds[:, :-1], int(bounds[0, -1]), generator)[0]
+        (signal,) = simulator.signals([torch.from_numpy(encode(sequence)).long()], generator)
         return (500 + 70 * signal).numpy().astype(np.int16)
 
     return simulate
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    """A pore that no model knows, with a genome, reads of it, and a dataset."""
+    folder, random = tmp_path_factory.mktemp("lab"), np.random.default_rng(0)
+    levels = {kmer: 90 + 12 * kmer[1] + 3.5 * kmer[0] for kmer in product(range(4), repeat=3)}
+    rows = (f"{decode(np.array(kmer))}\t{level}\n" for kmer, level in levels.items())
+    (folder / "pore.tsv").write_text("kmer\tlevel\n" + "".join(rows))
+    (folder / "genome.fa").write_text(f">genome\n{random_dna(random, 40_000)}\n")
+    table, genome = ("--pore-table", folder / "pore.tsv"), ("--reference", folder / "genome.fa")
+    in_process(
+        "simulate",
+        *table,
+        "--chemistry",
+        "x1:4000:300",
+        *genome,
+        "-n",
+        30,
+        "--length",
+        2000,
+        "-o",
+        folder / "reads",
+    )
+    for name, *extra in (["data"], ["compact", "--compact"]):
+        in_process(
+            "prepare",
+            folder / "reads",
+            *genome,
+            *table,
+            "--calls",
+            folder / "reads/truth.fasta",
+            *extra,
+            "-o",
+            folder / name,
+        )
+    (folder / "tiny.toml").write_text(TINY)
+    return folder

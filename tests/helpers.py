@@ -96,3 +96,24 @@ def summary_rows(folder):
         line.split("\t") for line in (folder / "sequencing_summary.txt").read_text().splitlines()
     )
     return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+TINY = """
+batch = 8
+window_frames = 96
+precision = "fp32"
+learning_rate = 0.02
+warmup_steps = 10
+validation_windows = 16
+validation_fraction = 0.2
+checkpoint_steps = 100
+[network]
+width = 32
+kernels = [5, 5]
+"""
+
+
+def tiny(lab, **changes):
+    from catcaller.training.recipe import preset_recipe, read_recipe_file
+
+    return preset_recipe("fast").changed(read_recipe_file(lab / "tiny.toml")).changed(changes)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..engine.chemistry import Suitability
+from ..engine.chemistry import Chemistry, Suitability
 from ..engine.errors import InputError, UsageError
 from .dataset import Dataset, common_scaling
 from .recipe import Recipe
@@ -22,7 +22,7 @@ from .sampling import (
     usable_samples,
 )
 from .signal_model import SignalModel
-from .simulator import make_simulator
+from .simulation import make_simulator
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def _real_samples(member: Dataset | SignalModel) -> int:
 
 
 class Corpus:
-    def __init__(self, paths: Sequence[Path], recipe: Recipe) -> None:
+    def __init__(self, paths: Sequence[Path], recipe: Recipe, replay: Path | None = None) -> None:
         self._recipe = recipe
         self._members = [
             (path.resolve().name, Dataset(path) if path.is_dir() else SignalModel.load(path))
@@ -51,18 +51,30 @@ class Corpus:
             Suitability.joined, (member.suitability for _, member in self._members)
         )
         self.scaling = common_scaling(member.scaling for _, member in self._members)
+        self._weights = [
+            recipe.weights.get(name, _real_samples(member) / 1e6 or SIMULATOR_WEIGHT)
+            for name, member in self._members
+        ]
+        if replay and recipe.replay:
+            self._add_replay(SignalModel.load(replay))
 
-    def _weight(self, name: str, member: Dataset | SignalModel) -> float:
-        return self._recipe.weights.get(name, _real_samples(member) / 1e6 or SIMULATOR_WEIGHT)
+    def _add_replay(self, model: SignalModel) -> None:
+        own = self.suitability
+        reads = (Chemistry(own.molecule, own.pore, own.speed, rate) for rate in own.sample_rates)
+        if model.scaling == self.scaling and not any(map(model.suitability.mismatch, reads)):
+            self._members.append(("replay", model))
+            self._weights.append(
+                sum(self._weights) * self._recipe.replay / (1 - self._recipe.replay)
+            )
 
     def describe(self) -> list[dict[str, Any]]:
         return [
             {
                 "name": name,
                 "samples": _real_samples(member),
-                "weight": round(self._weight(name, member), 3),
+                "weight": round(weight, 3),
             }
-            for name, member in self._members
+            for (name, member), weight in zip(self._members, self._weights, strict=True)
         ]
 
     def _sampler(
@@ -71,8 +83,7 @@ class Corpus:
         recipe = self._recipe
         samples = excerpt_samples(recipe.window, augmentation)
         sources: list[tuple[Source, float]] = []
-        for name, member in self._members:
-            weight = self._weight(name, member)
+        for (name, member), weight in zip(self._members, self._weights, strict=True):
             if isinstance(member, SignalModel):
                 sources += [(make_simulator(member, device), weight)] if simulate else []
                 continue

@@ -119,7 +119,9 @@ def write_stretches(folder: Path, stretches: Iterable[Stretch], compact: bool) -
     return samples, bases
 
 
-def write_description(folder: Path, suitability: Suitability, scaling: str, compact: bool, **facts: Any) -> None:
+def write_description(
+    folder: Path, suitability: Suitability, scaling: str, compact: bool, **facts: Any
+) -> None:
     description = {
         "format_version": FORMAT_VERSION,
         "scaling": scaling,

@@ -19,7 +19,6 @@ MAX_DWELL = 1500
 MIN_STRETCH_SAMPLES = 1000
 
 
-
 @dataclass(frozen=True)
 class Label:
     """A sequence that spans a read's signal."""

@@ -166,5 +166,10 @@ def write_dataset(
             raise InputError(f"no read could be labelled: {reasons or 'there were none to label'}")
         facts = {"reads": tally.kept_reads, "samples": tally.kept_samples, "bases": bases}
         write_description(
-            folder, tally.suitability, tally.scaling, compact, **facts, rejected=dict(tally.rejected)
+            folder,
+            tally.suitability,
+            tally.scaling,
+            compact,
+            **facts,
+            rejected=dict(tally.rejected),
         )

@@ -13,6 +13,8 @@ from .sampling import Augmentation
 @dataclass(frozen=True)
 class Recipe:
     network: NetworkConfig
+    preset: str = ""
+    """The preset that the settings began as, if any."""
     steps: int = 0
     minutes: float = 0.0
     """The run ends at whichever budget comes first; 0 is no limit."""
@@ -35,12 +37,19 @@ class Recipe:
     augmentation: Augmentation = field(default_factory=Augmentation)
     weights: dict[str, float] = field(default_factory=dict)
     """By file name. A dataset that is not listed weighs its size in millions of samples."""
+    replay: float = 0.0
+    """The share of windows simulated from the starting model's own signal model, which keeps it
+    from forgetting. It applies where that model has one, for the chemistry being trained."""
     credits: str = ""
     """Text for the model card."""
 
     @property
     def window(self) -> int:
         return self.window_frames * self.network.stride
+
+    @classmethod
+    def from_dict(cls, settings: dict[str, Any]) -> "Recipe":
+        return cls(NetworkConfig.from_dict(settings["network"])).changed(settings)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -60,6 +69,8 @@ class Recipe:
         amounts = (recipe.steps, recipe.minutes, recipe.seed, *recipe.weights.values())
         if not all(isinstance(amount, int | float) and amount >= 0 for amount in amounts):
             raise UsageError("budgets, seeds and weights are numbers from 0 up")
+        if not 0 <= recipe.replay < 1:
+            raise UsageError("replay is a share from 0 to under 1")
         if recipe.window % recipe.network.length_step:
             multiple = recipe.network.length_step // recipe.network.stride
             raise UsageError(f"window_frames must be a multiple of {multiple}")
@@ -91,18 +102,24 @@ def preset_recipe(preset: str) -> Recipe:
     if preset == "paper":
         return Recipe(
             PRESETS[preset],
+            preset,
             window_frames=512,
             optimiser="adam",
             schedule="paper",
             augmentation=Augmentation.none(),
         )
-    return Recipe(PRESETS[preset])
+    return Recipe(PRESETS[preset], preset)
 
 
 def fine_tuning_recipe(network: NetworkConfig, frames: int) -> Recipe:
     """Gentle enough that a small dataset does not undo what the model knows."""
     return Recipe(
-        network, window_frames=frames, learning_rate=2e-4, warmup_steps=30, checkpoint_steps=250
+        network,
+        window_frames=frames,
+        learning_rate=2e-4,
+        warmup_steps=30,
+        checkpoint_steps=250,
+        replay=0.5,
     )
 
 

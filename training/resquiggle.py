@@ -62,7 +62,9 @@ def _find_again(
     while (start := step + gap) + PROBE_STEPS <= steps:
         # A stall holds the read back, and a call that is nonsense takes it far ahead.
         expected = base + (length - base) * gap // (steps - step)
-        firsts = range(max(expected - SEARCH_BASES, base), min(expected + SEARCH_BASES, length), BAND // 2)
+        firsts = range(
+            max(expected - SEARCH_BASES, base), min(expected + SEARCH_BASES, length), BAND // 2
+        )
         probes = [(align(start, start + PROBE_STEPS, first, BAND // 2), first) for first in firsts]
         if probes:
             path, first = min(probes, key=lambda probe: probe[0][1].mean())

@@ -147,7 +147,9 @@ class Sampler:
         counts = np.random.default_rng(seed_of(seed, step)).multinomial(windows, self._shares)
         drawn = [
             source.draw(Request(count, samples, bases, self._random, seed, step * windows * share))
-            for source, count, share in zip(self._sources, counts.tolist(), self._shares, strict=True)
+            for source, count, share in zip(
+                self._sources, counts.tolist(), self._shares, strict=True
+            )
             if count
         ]
         signal, labels, starts = (

@@ -106,7 +106,9 @@ class SignalModel:
             np.quantile(dwells, (np.arange(QUANTILES) + 0.5) / QUANTILES).astype(np.float32),
             Spread(),
         )
-        return cls(suitability, scaling, [Term(table.first, rescaled(table.levels, scaling))], texture)
+        return cls(
+            suitability, scaling, [Term(table.first, rescaled(table.levels, scaling))], texture
+        )
 
     def levels_of(self, bases: NDArray[np.uint8]) -> Floats:
         return sum_terms(self.level, bases)
@@ -126,7 +128,11 @@ class SignalModel:
         return replace(self, suitability=suitability, texture=texture)
 
     def save(self, path: Path) -> None:
-        description: dict[str, Any] = {"format_version": FORMAT_VERSION, "chemistry": self.suitability.to_dict(), "scaling": self.scaling}
+        description: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "chemistry": self.suitability.to_dict(),
+            "scaling": self.scaling,
+        }
         arrays: dict[str, Any] = {"next_base": self.next_base}
         terms = {"level": self.level}
         if isinstance(texture := self.texture, TabledTexture):

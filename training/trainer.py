@@ -43,6 +43,7 @@ class Start:
 
     name: str
     network: Network
+    signal_model: Path | None = None
 
     def weights(self, config: NetworkConfig) -> dict[str, Tensor]:
         try:
@@ -170,18 +171,21 @@ class _Stepper:
 
 
 def _open_run(folder: Path, recipe: Recipe, corpus: Corpus, start: Start | None) -> Checkpoint:
-    torch.manual_seed(recipe.seed)
     fresh = Checkpoint(
         recipe.to_dict(),
         corpus.suitability.to_dict(),
         corpus.describe(),
-        start.weights(recipe.network) if start else Network(recipe.network).state_dict(),
+        {},
         start.name if start else "",
         corpus.scaling,
     )
     if not (folder / LATEST).exists():
         if any(not path.name.endswith(PARTIAL) for path in folder.glob("*")):
             raise OutputError(f"{folder} holds something other than a training run")
+        torch.manual_seed(recipe.seed)
+        fresh.weights = (
+            start.weights(recipe.network) if start else Network(recipe.network).state_dict()
+        )
         return fresh
     state = Checkpoint.load(folder / LATEST)
     differing = [
@@ -189,9 +193,11 @@ def _open_run(folder: Path, recipe: Recipe, corpus: Corpus, start: Start | None)
         for key, value in state.recipe.items()
         if key not in BUDGETS and fresh.recipe[key] != value
     ]
-    differing += [
-        key for key in ("sources", "started_from") if vars(state)[key] != vars(fresh)[key]
-    ]
+    differing += ["sources"] * (state.sources != fresh.sources)
+    # A tier may name a newer version than it did when the run began.
+    differing += ["started_from"] * (
+        state.started_from.split("@")[0] != fresh.started_from.split("@")[0]
+    )
     if differing:
         raise OutputError(f"{folder} holds a run with other settings ({', '.join(differing)})")
     logger.info("resuming at step %d", state.step)
@@ -217,7 +223,7 @@ def train(
     if not recipe.steps and not recipe.minutes:
         raise UsageError("give a budget in steps or minutes")
     device = pick_device(device_name)
-    corpus = Corpus(sources, recipe)
+    corpus = Corpus(sources, recipe, start and start.signal_model)
     sampler, validation = corpus.training_sampler(device), corpus.validation_batch()
     state = _open_run(folder, recipe, corpus, start)
     state.validation_signal, state.validation_labels = validation.signal, label_texts(validation)

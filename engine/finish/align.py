@@ -11,7 +11,9 @@ from ..errors import InputError
 def load_aligner(reference: Path, **seeds: int) -> Any:
     import mappy
 
-    aligner = mappy.Aligner(str(reference), preset="map-ont", **seeds) if reference.is_file() else None
+    aligner = (
+        mappy.Aligner(str(reference), preset="map-ont", **seeds) if reference.is_file() else None
+    )
     if not aligner or not aligner.n_seq:
         raise InputError(
             f"cannot read the reference {reference}: it must be FASTA or a minimap2 index"

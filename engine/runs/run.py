@@ -10,7 +10,7 @@ from typing import Any
 
 from ..basecaller import Basecaller
 from ..errors import OutputError, UsageError
-from ..model import find_models
+from ..model import find_models, shipped_models
 from ..readers import Part, PathLike, find_parts
 from ..readers.discovery import as_paths, find_files
 from ..reads import Skipped
@@ -62,6 +62,17 @@ def _describe(
     return wanted
 
 
+def _with_models_of(folder: RunFolder, settings: Settings) -> Settings:
+    """A run that began with a tier goes on with the models that the tier had then."""
+    stored = folder.read_description()
+    began = list(stored["settings"]["models"]) if stored else []
+    tier = {model.name for model in shipped_models() if model.tier == settings.model}
+    current = [model.name for model in find_models(settings.model)]
+    if began and began != current and tier.issuperset(began):
+        return replace(settings, model=",".join(began))
+    return settings
+
+
 def _with_absolute_paths(settings: Settings) -> Settings:
     """For workers, which have working folders of their own."""
     names = ("kit", "barcode_sequences", "sample_sheet", "reference")
@@ -103,13 +114,14 @@ def basecall_run(
     paths = [Path(os.path.abspath(path)) for path in as_paths(inputs)]  # noqa: PTH100  (links keep their names)
     parts = find_files(paths) if watch else find_parts(paths)
     folder = RunFolder(Path(output).resolve())
+    asked, settings = settings, _with_models_of(folder, settings)
     with ExitStack() as stack:
         client, local = None, None
         shards = shard[1] if shard else 1
         if scheduler:
             client = stack.enter_context(connect(scheduler))
             shards = shards_for_cluster(parts, len(client.nthreads()))
-        elif isinstance(caller, Basecaller):
+        elif isinstance(caller, Basecaller) and settings is asked:
             local = caller
         else:
             local = stack.enter_context(Basecaller.from_settings(settings))

@@ -9,9 +9,9 @@ from catcaller.ext.crf import move_posterior
 from catcaller.ext.search import CODES_PER_NAT, search_crf, search_ctc
 
 
-def search(function, values, width, cut=0.0):
+def search(function, values, width, cut=0.0, **options):
     bases, errors = np.zeros((1, len(values)), np.uint8), np.zeros((1, len(values)), np.float32)
-    function(values[None], np.array([len(values)], np.int32), width, cut, bases, errors)
+    function(values[None], np.array([len(values)], np.int32), width, cut, bases, errors, **options)
     return bases[0], errors[0]
 
 
@@ -51,6 +51,12 @@ def test_crf_passes_and_search_agree_with_enumeration(seed):
     assert move_posterior(scores, posterior) == pytest.approx(np.log(totals.total()), abs=1e-4)
     np.testing.assert_allclose(posterior, expected / totals.total(), atol=1e-5)
     assert spelled(search(search_crf, posterior, 1024)[0]) == totals.most_common(1)[0][0][1]
+    occupancy, steady = posterior.reshape(-1, 5, 16).sum(1), Counter()
+    for start, moves, columns, weight in crf_paths(scores, 16):
+        agreement = occupancy[range(len(scores)), np.remainder(columns, 16)].prod(dtype=float)
+        steady[start, tuple(filter(None, moves))] += weight * agreement**0.5
+    found = search(search_crf, posterior, 1024, steady=True)[0]
+    assert spelled(found) == steady.most_common(1)[0][0][1]
 
 
 @pytest.mark.parametrize("states", [16, 64, 256, 1024])

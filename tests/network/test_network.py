@@ -2,8 +2,10 @@ from dataclasses import replace
 
 import pytest
 import torch
+from catcaller.engine.decode import posterior_of
 from catcaller.network import PRESETS, Network
 from catcaller.network.convolution import banded_convolution, plain_convolution, summed_convolution
+from catcaller.network.growth import grown_weights
 from catcaller.training.cpu_kernels import use_cpu_kernels
 
 
@@ -22,7 +24,7 @@ def test_convolutions_follow_the_papers_formula(convolve, size):
     torch.testing.assert_close(convolve(values, taps), expected)
 
 
-@pytest.mark.parametrize(("preset", "millions"), [("paper", 6.4), ("hac", 1.3), ("fast", 0.33)])
+@pytest.mark.parametrize(("preset", "millions"), [("paper", 6.4), ("hac", 1.3), ("fast", 0.45)])
 def test_preset_sizes(preset, millions):
     count = sum(parameter.numel() for parameter in Network(PRESETS[preset]).parameters())
     assert count == pytest.approx(millions * 1e6, rel=0.06)
@@ -41,3 +43,41 @@ def test_cpu_kernels_give_pytorchs_scores_and_gradients(convolution):
         use_cpu_kernels(network)
     assert network.blocks[0].convolution.convolve is not banded_convolution
     torch.testing.assert_close(results[1], results[0], atol=1e-5, rtol=1e-3)
+
+
+SMALL = replace(PRESETS["fast"], width=32, kernels=(3, 5))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"kernels": (3, 5, 7)},
+        {"kernels": (9, 7)},
+        {"history": 4},
+        {"history": 5, "kernels": (3, 9, 3, 3)},
+    ],
+)
+def test_a_grown_network_calls_as_before(changes):
+    torch.manual_seed(1)
+    small, large, signal = Network(SMALL), Network(replace(SMALL, **changes)), torch.randn(2, 320)
+    large.load_state_dict(grown_weights(small, large.config))
+    before, after = (
+        posterior_of(network(signal).detach().numpy()).reshape(2, 64, 320, -1).sum(3)
+        for network in (small, large)
+    )
+    torch.testing.assert_close(after, before, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"kernels": (3,)}, {"kernels": (5, 3)}, {"history": 2}, {"width": 64}]
+)
+def test_a_network_cannot_shrink_or_change_width(changes):
+    with pytest.raises(ValueError, match="can only gain"):
+        grown_weights(Network(SMALL), replace(SMALL, **changes))
+
+
+def test_windows_of_a_batch_do_not_mix():
+    torch.manual_seed(2)
+    network, signal = Network(SMALL), torch.randn(3, 480)
+    torch.testing.assert_close(network(signal), torch.cat([network(row[None]) for row in signal]))

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 import pytest
@@ -21,65 +20,18 @@ from catcaller.training.dataset import Dataset
 from catcaller.training.pores import load_pore_table
 from catcaller.training.recipe import preset_recipe, read_recipe_file
 from catcaller.training.sequence import decode
-from catcaller.training.signal_model import SignalModel, sum_terms
-from helpers import DATA, EXAMPLE, ROOT, catcaller, identity, in_process, needs_data, random_dna
+from helpers import (
+    DATA,
+    EXAMPLE,
+    ROOT,
+    TINY,
+    catcaller,
+    identity,
+    in_process,
+    needs_data,
+    tiny,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-TINY = """
-batch = 8
-window_frames = 96
-precision = "fp32"
-learning_rate = 0.02
-warmup_steps = 10
-validation_windows = 16
-validation_fraction = 0.2
-checkpoint_steps = 100
-[network]
-width = 32
-kernels = [5, 5]
-"""
-
-
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    """A pore that no model knows, with a genome, reads of it, and a dataset."""
-    folder, random = tmp_path_factory.mktemp("lab"), np.random.default_rng(0)
-    levels = {kmer: 90 + 12 * kmer[1] + 3.5 * kmer[0] for kmer in product(range(4), repeat=3)}
-    rows = (f"{decode(np.array(kmer))}\t{level}\n" for kmer, level in levels.items())
-    (folder / "pore.tsv").write_text("kmer\tlevel\n" + "".join(rows))
-    (folder / "genome.fa").write_text(f">genome\n{random_dna(random, 40_000)}\n")
-    table, genome = ("--pore-table", folder / "pore.tsv"), ("--reference", folder / "genome.fa")
-    in_process(
-        "simulate",
-        *table,
-        "--chemistry",
-        "x1:4000:300",
-        *genome,
-        "-n",
-        30,
-        "--length",
-        2000,
-        "-o",
-        folder / "reads",
-    )
-    for name, *extra in (["data"], ["compact", "--compact"]):
-        in_process(
-            "prepare",
-            folder / "reads",
-            *genome,
-            *table,
-            "--calls",
-            folder / "reads/truth.fasta",
-            *extra,
-            "-o",
-            folder / name,
-        )
-    (folder / "tiny.toml").write_text(TINY)
-    return folder
-
-
-def tiny(lab, **changes):
-    return preset_recipe("fast").changed(read_recipe_file(lab / "tiny.toml")).changed(changes)
 
 
 @pytest.mark.parametrize("head", ["crf", "ctc"])
@@ -111,6 +63,11 @@ def test_training_raises_identity(lab, tmp_path, head):
     logged = EventAccumulator(str(run / "logs")).Reload().Scalars("validation/identity")
     assert [event.step for event in logged] == [100, 200, 300]
     catcaller("basecall", EXAMPLE, "-m", model, status=1)
+    assert exported.scaling == "quantile"
+    assert (
+        b"sv:Z:quantile"
+        in catcaller("basecall", lab / "reads", "-m", model, "--emit-sam", "-n", 1).stdout
+    )
 
 
 def test_labels_are_the_genomes_and_sit_on_their_signal(lab):
@@ -189,27 +146,7 @@ def test_bonitos_arrays_are_imported_with_their_base_order(lab, tmp_path):
     assert len(imported) == 6
     for stretch, label in zip(imported, labels, strict=True):
         assert decode(stretch.bases) in decode(label)
-        assert abs(np.median(stretch.signal)) < 0.1
-
-
-def test_a_fitted_signal_model_recovers_the_pore(lab, tmp_path, random):
-    in_process("simulate", lab / "data", "-o", tmp_path / "fitted.npz")
-    fitted, bases = (
-        SignalModel.load(tmp_path / "fitted.npz"),
-        random.integers(0, 4, 3000).astype(np.uint8),
-    )
-    assert (
-        np.corrcoef(
-            sum_terms(fitted.level, bases), load_pore_table(lab / "pore.tsv").levels_of(bases)
-        )[0, 1]
-        > 0.98
-    )
-    dwell = np.exp(sum_terms(fitted.log_dwell, bases)).mean() * fitted.dwell_quantiles.mean()
-    assert dwell == pytest.approx(4000 / 300, rel=0.1)
-    assert (
-        trainer.train([tmp_path / "fitted.npz"], tmp_path / "run", tiny(lab, steps=150)).identity
-        > 65
-    )
+        assert np.quantile(stretch.signal, [0.1, 0.9]) == pytest.approx([-1.24, 1.1], abs=0.15)
 
 
 def test_a_resumed_run_equals_an_unbroken_one(lab, tmp_path):
@@ -281,10 +218,10 @@ def test_a_nan_stops_the_run_and_spares_the_checkpoint(lab, tmp_path, monkeypatc
     assert all(tensor.isfinite().all() for tensor in saved.weights.values())
 
 
-def test_fine_tuning_starts_from_the_model(model, tmp_path, example_reads, caller):
+def test_fine_tuning_starts_from_the_model_and_replays_it(model, tmp_path, example_reads, caller):
     in_process(
         "train",
-        model.path / "signal_model.npz",
+        ROOT / "tests/released/0.1.0/dataset",
         "--init",
         "fast",
         "--steps",
@@ -294,6 +231,8 @@ def test_fine_tuning_starts_from_the_model(model, tmp_path, example_reads, calle
         "-o",
         tmp_path / "run",
     )
+    own, replay = Checkpoint.load(tmp_path / "run/checkpoint.pt").sources
+    assert (replay["name"], replay["weight"]) == ("replay", own["weight"])
     in_process("export", tmp_path / "run", "-o", tmp_path / "model")
     with Basecaller(tmp_path / "model", device="cpu") as tuned:
         assert tuned.models[0].graph != model.graph
@@ -306,9 +245,33 @@ def test_fine_tuning_starts_from_the_model(model, tmp_path, example_reads, calle
         )
 
 
+def test_another_pore_is_not_mixed_with_the_models_replay(lab, tmp_path):
+    in_process("train", lab / "data", "--init", "fast", "--steps", 1, "--batch", 1, "-o", tmp_path)
+    state = Checkpoint.load(tmp_path / "checkpoint.pt")
+    assert ([source["name"] for source in state.sources], state.chemistry["pore"]) == (
+        ["data"],
+        "x1",
+    )
+
+
+def test_scalings_are_not_mixed(lab, tmp_path):
+    table = "--pore-table", lab / "pore.tsv", "--chemistry", "x1:4000:300"
+    in_process("simulate", *table, "--scaling", "med_mad", "-o", tmp_path / "other.npz")
+    with pytest.raises(InputError, match="mix med_mad and quantile"):
+        trainer.train([lab / "data", tmp_path / "other.npz"], tmp_path / "run", tiny(lab, steps=1))
+
+
+def test_a_run_is_not_resumed_as_another_preset(lab, tmp_path):
+    arguments = "train", lab / "data", "--recipe", lab / "tiny.toml", "--steps", 1, "-o", tmp_path
+    in_process(*arguments)
+    with pytest.raises(OutputError, match="preset"):
+        in_process(*arguments, "--preset", "hac")
+
+
 @pytest.mark.parametrize(
     "changes",
     [
+        {"replay": 1},
         {"bach": 8},
         {"batch": "8"},
         {"batch": 0},

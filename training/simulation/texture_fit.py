@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..engine.errors import InputError
-from .dataset import Stretch
-from .optimisers import make_muon, mixed_type, set_rate
-from .signal_model import Floats, Term, sum_terms
-from .signal_network import AHEAD, BEHIND, SignalNetwork
+from ...engine.errors import InputError
+from ..dataset import Stretch
+from ..optimisers import make_muon, mixed_type, set_rate
+from ..signal_model import Floats, Term, sum_terms
+from .network import AHEAD, BEHIND, SignalNetwork
 
 WINDOWS, SAMPLES = 48, 258
 MAX_PASSES = 20

@@ -12,14 +12,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..engine.errors import InputError, UsageError
-from ..engine.files import building_folder
-from ..engine.version import __version__
-from .dataset import NEVER_HELD_OUT, Stretch, write_description, write_stretches
-from .sampling import BAND, CONTEXT
-from .sequence import decode, encode
-from .signal_model import SignalModel
-from .simulator import make_simulator
+from ...engine.errors import InputError, UsageError
+from ...engine.files import building_folder
+from ...engine.version import __version__
+from ..dataset import NEVER_HELD_OUT, Stretch, write_description, write_stretches
+from ..sampling import BAND, CONTEXT
+from ..sequence import decode, encode
+from ..signal_model import SignalModel
+from . import make_simulator
 
 MAX_MEAN_LENGTH = 1_000_000
 BASES_A_BATCH = 400_000

@@ -7,13 +7,21 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.chemistry import Suitability
-from ..engine.errors import InputError
-from ..ext.resquiggle import align_to_levels
-from .dataset import Dataset, Stretch, common_scaling
-from .pores import LEAD, PoreTable
-from .sequence import kmer_indices
-from .signal_model import MARGIN, SEQUENCE_ORDER, STYLE, LearnedTexture, SignalModel, Term, sum_terms
+from ...engine.chemistry import Suitability
+from ...engine.errors import InputError
+from ...ext.resquiggle import align_to_levels
+from ..dataset import Dataset, Stretch, common_scaling
+from ..pores import LEAD, PoreTable
+from ..sequence import kmer_indices
+from ..signal_model import (
+    MARGIN,
+    SEQUENCE_ORDER,
+    STYLE,
+    LearnedTexture,
+    SignalModel,
+    Term,
+    sum_terms,
+)
 from .texture_fit import fit_texture
 
 SAMPLES_A_DATASET = 6_000_000

@@ -1,0 +1,52 @@
+"""What each release stored still opens. `released/VERSION` was written by that version."""
+
+import shutil
+from threading import Event
+
+import pytest
+from catcaller.engine import Basecaller, Cancelled, Settings, basecall_run
+from catcaller.engine.model import find_models
+from catcaller.training.checkpoints import Checkpoint
+from catcaller.training.dataset import Dataset
+from catcaller.training.sequence import decode
+from helpers import EXAMPLE, ROOT, folder_records, identity, in_process
+
+RELEASED = ROOT / "tests" / "released" / "0.1.0"
+FIRST_MODEL = "dna_r9.4.1_catcaller_fast@v0.1.0"
+
+
+def test_a_dataset_opens(truths):
+    dataset = Dataset(RELEASED / "dataset")
+    assert (len(dataset), dataset.scaling) == (3, "med_mad")
+    assert all(decode(stretch.bases) in "".join(truths.values()) for stretch in dataset)
+
+
+def test_a_training_run_resumes_and_exports(tmp_path):
+    run = shutil.copytree(RELEASED / "run", tmp_path / "run")
+    in_process("train", RELEASED / "dataset", "--steps", 3, "-o", run)
+    state = Checkpoint.load(run / "checkpoint.pt")
+    assert (state.step, state.recipe["network"]["width"]) == (3, 8)
+    in_process("export", RELEASED / "run", "-o", tmp_path / "model")
+    assert find_models(tmp_path / "model")[0].training["steps"] == 2
+
+
+def test_a_model_calls_the_reads_of_its_signal_model(tmp_path):
+    (model,) = find_models(FIRST_MODEL)
+    in_process("simulate", model.path / "signal_model.npz", "-n", 1, "-o", tmp_path / "reads")
+    with Basecaller(FIRST_MODEL, device="cpu") as caller:
+        (call,) = caller.call(tmp_path / "reads")
+    assert identity(call.sequence, (tmp_path / "reads/truth.fasta").read_text().split()[-1]) > 0.8
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_run_goes_on_with_the_model_that_it_began_with(tmp_path, caller, warm):
+    first, stop = Settings(FIRST_MODEL, device="cpu"), Event()
+    stop.set()
+    with pytest.raises(Cancelled):
+        basecall_run(EXAMPLE, tmp_path / "broken", first, cancel=stop)
+    manifest = basecall_run(
+        EXAMPLE, tmp_path / "broken", caller if warm else Settings(device="cpu")
+    )
+    basecall_run(EXAMPLE, tmp_path / "whole", first)
+    assert list(manifest.settings["models"]) == [FIRST_MODEL] != [caller.models[0].name]
+    assert folder_records(tmp_path / "broken") == folder_records(tmp_path / "whole")
