@@ -102,7 +102,7 @@ def simulator(scratch: Path) -> None:
     datasets = [scratch / name for name in TEST_SETS]
     for dataset in datasets:
         timed(prepare(dataset.name, dataset))
-    timed([*CATCALLER, "simulate", *datasets, *TABLE, "-o", scratch / "fitted.npz"])
+    timed([*CATCALLER, "simulate", *datasets, *TABLE, "-t", 1, "-o", scratch / "fitted.npz"])
     timed(
         [
             *CATCALLER,
@@ -116,7 +116,7 @@ def simulator(scratch: Path) -> None:
     )
     options = [
         "--steps",
-        "1500",
+        "1000",
         "--batch",
         "16",
         "--learning-rate",
@@ -132,7 +132,7 @@ def simulator(scratch: Path) -> None:
         ("table", [scratch / "table.npz"]),
     ):
         show(
-            f"mean identity after 1,500 steps on {name} signal",
+            f"mean identity after 1,000 steps on {name} signal",
             identity := trained_identity(source, scratch / name, *options),
             "%",
         )

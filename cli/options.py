@@ -1,7 +1,7 @@
 """Options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -40,8 +40,4 @@ SampleSheet = Annotated[
 ]
 NoTrim = Annotated[
     bool, Option("--no-trim", help="Keep adapters and barcodes.", rich_help_panel=BARCODES)
-]
-Scaling = Annotated[
-    Literal["med_mad", "quantile"] | None,
-    Option(help="The default is that of the pore's model, and quantile for a pore without one."),
 ]

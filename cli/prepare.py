@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 from ..engine import Basecaller, InputError, Read, Settings, Skipped, UsageError, open_reads
 from ..engine.chemistry import Suitability
 from ..engine.finish.align import load_aligner
-from ..engine.model import find_models, nearest_model, scaling_for
+from ..engine.model import find_models, nearest_model
 from ..engine.readers import log_skipped
 from . import options
 from .console import SKIPPED_INPUT, logger, progress_bar
@@ -54,7 +54,6 @@ def prepare(
         str | None,
         Option(metavar="PORE:HZ:SPEED", help="What Bonito's arrays are of, as in r9.4.1:4000:450."),
     ] = None,
-    scaling: options.Scaling = None,
     threads: options.Threads = 0,
 ) -> None:
     """Label raw reads against a reference, as a dataset to train on."""
@@ -68,10 +67,9 @@ def prepare(
     tally = labelling.Tally()
 
     def resquiggler_of(pore: str | None) -> Resquiggler:
-        tally.scaling = scaling or scaling_for(models, pore)
         if pore_table:
-            return table_resquiggler(load_pore_table(pore_table), tally.scaling)
-        return resquiggler_for(nearest_model(models, pore), tally.scaling)
+            return table_resquiggler(load_pore_table(pore_table))
+        return resquiggler_for(nearest_model(models, pore))
 
     def on_skip(item: Skipped) -> None:
         log_skipped(item)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from ..engine import OutputError, UsageError
 from ..engine.chemistry import Suitability
-from ..engine.model import SIGNAL_MODEL, find_models, nearest_model, scaling_for
+from ..engine.model import SIGNAL_MODEL, find_models, nearest_model
 from . import options
 from .console import logger, progress_bar
 
@@ -35,7 +35,6 @@ def simulate(
         str | None,
         Option(metavar="PORE:HZ:SPEED", help="What to simulate, as in r10.4.1:5000:400."),
     ] = None,
-    scaling: options.Scaling = None,
     reference: Annotated[
         Path | None, Option(help="Draw reads from this FASTA file instead of at random.")
     ] = None,
@@ -63,8 +62,6 @@ def simulate(
         torch.set_num_threads(threads)
     if output.suffix == ".npz" and output.exists():
         raise OutputError(f"{output} already exists: choose another name, or remove it")
-    if scaling and (sources or not pore_table):
-        raise UsageError("--scaling is for a pore table alone: other sources have their own")
     table = load_pore_table(pore_table) if pore_table else None
     if sources and len(sources) == 1 and sources[0].is_file() and not table:
         model = SignalModel.load(sources[0])
@@ -75,9 +72,7 @@ def simulate(
     elif table:
         if chemistry is None:
             raise UsageError("a pore table alone needs its --chemistry")
-        suitability = Suitability.parse(chemistry)
-        method = scaling or scaling_for(find_models("fast"), suitability.pore)
-        model = SignalModel.from_table(table, suitability, method)
+        model = SignalModel.from_table(table, Suitability.parse(chemistry))
     else:
         pore = Suitability.parse(chemistry).pore if chemistry else None
         model = SignalModel.load(nearest_model(find_models("fast"), pore).path / SIGNAL_MODEL)

@@ -12,7 +12,7 @@ from typing import Any
 from .chemistry import Suitability
 from .decode import Calibration
 from .errors import ModelError, first_line
-from .signal import QUANTILE, SCALINGS
+from .signal import SCALINGS
 
 FORMAT_VERSION = 2
 DESCRIPTION, GRAPH, WEIGHTS, CARD = "model.toml", "model.onnx", "weights.safetensors", "README.md"
@@ -128,9 +128,3 @@ def find_models(name: str | Path) -> list[Model]:
 
 def nearest_model(models: list[Model], pore: str | None) -> Model:
     return next((model for model in models if model.suitability.pore == pore), models[0])
-
-
-def scaling_for(models: list[Model], pore: str | None) -> str:
-    """That of the pore's model, so that new data can fine-tune it. A new pore gets the steadier."""
-    nearest = nearest_model(models, pore)
-    return nearest.scaling if pore in (None, nearest.suitability.pore) else QUANTILE

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from ..ext.scaling import flat_length, noise_level, spread
 
 SCALINGS = QUANTILE, MED_MAD = "quantile", "med_mad"
-"""On R10.4.1 the median falls between two crowds of levels, and so moves with a read's composition
-five times as far as the outer quantiles do."""
+"""The median moves with a read's composition twice as far as the outer quantiles do, and five
+times as far on R10.4.1. Training uses quantiles; `MED_MAD` is for the models that were not."""
 QUANTILE_SHIFT, QUANTILE_SCALE = 0.53, 0.427
 """Shares of the range between the tails, at which both scalings agree for typical R9.4.1 reads."""
 MAD_TO_DEVIATION = 1.4826
@@ -21,6 +21,9 @@ END_SAMPLES = 200
 STALL_SAMPLES = 16_000
 STALL_DEVIATION = 2.2
 """In units of noise. Moving DNA varies by about 5."""
+BLOCK_SAMPLES, MAX_BLOCKS = 160, 1024
+MOVING_DEVIATION, MOVING_OFFSET = 0.45, 1.25
+"""A block's least deviation, and its mean's greatest offset, over a usual block's deviation."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +70,20 @@ def rescaled(values: NDArray[np.floating], method: str) -> NDArray[np.float32]:
     return ((values * unit - shift) / (scale or unit)).astype(np.float32)
 
 
+def _moving_part(signal: NDArray[np.int16]) -> NDArray[np.int16]:
+    """Blocks from all along the read, without stalls, blockages and open pore."""
+    count = len(signal) // BLOCK_SAMPLES
+    if count < 4:
+        return signal
+    blocks = signal[: count * BLOCK_SAMPLES].reshape(count, -1)[:: count // MAX_BLOCKS + 1]
+    values = blocks.astype(np.float32)
+    means, deviations = values.mean(1), values.std(1)
+    usual = np.sort(deviations)[len(deviations) * 4 // 5]
+    varying = deviations >= MOVING_DEVIATION * usual
+    centre = np.sort(means[varying])[varying.sum() // 2]
+    return blocks[varying & (np.abs(means - centre) <= MOVING_OFFSET * usual)].ravel()
+
+
 def measure_signal(signal: NDArray[np.int16], method: str) -> Scaling:
     """A signal with no spread has no bases in it, so all of it is trimmed."""
     median, mad, *_ = figures = spread(signal)
@@ -78,8 +95,9 @@ def measure_signal(signal: NDArray[np.int16], method: str) -> Scaling:
     end = len(signal) - _open_pore_length(signal[:half:-1], threshold)
     # The stall lies at the median, so it would halve a short read's scale.
     start += flat_length(signal[start : min(start + STALL_SAMPLES, end)], STALL_DEVIATION * noise)
-    # Less than this barely moves the median, and a second pass is a cost at GPU rates.
-    if end - start < 0.99 * len(signal):
+    if method == QUANTILE:
+        median, mad, *_ = figures = spread(_moving_part(signal[start:end]))
+    elif end - start < 0.99 * len(signal):  # Less barely moves the median.
         median, mad, *_ = figures = spread(signal[start:end])
     if mad == 0:
         return Scaling(0, 0, median, 1.0)

@@ -7,7 +7,9 @@ import pytest
 from catcaller.engine import Basecaller, Cancelled, Settings, basecall_run
 from catcaller.engine.model import find_models
 from catcaller.training.checkpoints import Checkpoint
+from catcaller.training.corpus import Corpus
 from catcaller.training.dataset import Dataset
+from catcaller.training.recipe import preset_recipe
 from catcaller.training.sequence import decode
 from helpers import EXAMPLE, ROOT, folder_records, identity, in_process
 
@@ -21,6 +23,14 @@ def test_a_dataset_opens(truths):
     assert all(decode(stretch.bases) in "".join(truths.values()) for stretch in dataset)
 
 
+@pytest.mark.parametrize(("weight", "scaling"), [(30, "med_mad"), (3, "quantile")])
+def test_a_dataset_trains_beside_new_sources_and_the_heavier_scaling_holds(model, weight, scaling):
+    recipe = preset_recipe("fast").changed({"weights": {"dataset": weight}})
+    assert (
+        Corpus([RELEASED / "dataset", model.path / "signal_model.npz"], recipe).scaling == scaling
+    )
+
+
 def test_a_training_run_resumes_and_exports(tmp_path):
     run = shutil.copytree(RELEASED / "run", tmp_path / "run")
     in_process("train", RELEASED / "dataset", "--steps", 3, "-o", run)
@@ -28,6 +38,7 @@ def test_a_training_run_resumes_and_exports(tmp_path):
     assert (state.step, state.recipe["network"]["width"]) == (3, 8)
     in_process("export", RELEASED / "run", "-o", tmp_path / "model")
     assert find_models(tmp_path / "model")[0].training["steps"] == 2
+    assert find_models(tmp_path / "model")[0].scaling == "med_mad"
 
 
 def test_a_model_calls_the_reads_of_its_signal_model(tmp_path):

@@ -10,7 +10,7 @@ import torch
 
 from ..engine.chemistry import Chemistry, Suitability
 from ..engine.errors import InputError, UsageError
-from .dataset import Dataset, common_scaling
+from .dataset import Dataset, main_scaling
 from .recipe import Recipe
 from .sampling import (
     Augmentation,
@@ -50,18 +50,19 @@ class Corpus:
         self.suitability = reduce(
             Suitability.joined, (member.suitability for _, member in self._members)
         )
-        self.scaling = common_scaling(member.scaling for _, member in self._members)
         self._weights = [
             recipe.weights.get(name, _real_samples(member) / 1e6 or SIMULATOR_WEIGHT)
             for name, member in self._members
         ]
         if replay and recipe.replay:
             self._add_replay(SignalModel.load(replay))
+        scalings = (member.scaling for _, member in self._members)
+        self.scaling = main_scaling(zip(scalings, self._weights, strict=True))
 
     def _add_replay(self, model: SignalModel) -> None:
         own = self.suitability
         reads = (Chemistry(own.molecule, own.pore, own.speed, rate) for rate in own.sample_rates)
-        if model.scaling == self.scaling and not any(map(model.suitability.mismatch, reads)):
+        if not any(map(model.suitability.mismatch, reads)):
             self._members.append(("replay", model))
             self._weights.append(
                 sum(self._weights) * self._recipe.replay / (1 - self._recipe.replay)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ..engine.chemistry import Suitability
 from ..engine.errors import InputError, first_line
+from ..engine.signal import MED_MAD, QUANTILE
 
 FORMAT_VERSION = 2
 DESCRIPTION = "dataset.toml"
@@ -132,10 +133,7 @@ def write_description(
     (folder / DESCRIPTION).write_text(tomli_w.dumps(description), "utf-8")
 
 
-def common_scaling(scalings: Iterable[str]) -> str:
-    first, *others = sorted(set(scalings))
-    if others:
-        raise InputError(
-            f"the inputs mix {first} and {others[0]} scaling: make them again with one --scaling"
-        )
-    return first
+def main_scaling(weighted: Iterable[tuple[str, float]]) -> str:
+    """For a model of sources that differ in scaling. To it, the other is an augmentation."""
+    lead = sum(weight if scaling == QUANTILE else -weight for scaling, weight in weighted)
+    return QUANTILE if lead >= 0 else MED_MAD

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from ..engine.backends.onnx_cpu import CpuNetwork
 from ..engine.decode import posterior_of
 from ..engine.model import SIGNAL_MODEL, Model
-from ..engine.signal import rescaled
+from ..engine.signal import QUANTILE, rescaled
 from .resquiggle import Resquiggler, model_resquiggler, table_resquiggler
 from .signal_model import SignalModel
 
@@ -14,10 +14,10 @@ FLOOR = 1e-4
 """No move costs more than this probability, so that a wrong reference base cannot derail a path."""
 
 
-def resquiggler_for(model: Model, scaling: str) -> Resquiggler:
+def resquiggler_for(model: Model) -> Resquiggler:
     """Against the model's signal model if its folder has one, which is several times faster."""
     if (model.path / SIGNAL_MODEL).exists():
-        return table_resquiggler(SignalModel.load(model.path / SIGNAL_MODEL), scaling)
+        return table_resquiggler(SignalModel.load(model.path / SIGNAL_MODEL))
     network = CpuNetwork(model.graph)
     hop, margin = model.window - model.overlap, model.overlap // model.stride // 2
 
@@ -39,7 +39,7 @@ def resquiggler_for(model: Model, scaling: str) -> Resquiggler:
         return np.log(np.maximum(moves, FLOOR, out=moves), out=moves).reshape(len(moves), -1)
 
     def prepare(signal: NDArray[np.float32]) -> NDArray[np.float32]:
-        return signal if scaling == model.scaling else rescaled(signal, model.scaling)
+        return signal if model.scaling == QUANTILE else rescaled(signal, model.scaling)
 
     history = model.network["history"] if model.head == "crf" else 0
     return model_resquiggler(scores_of, prepare, model.stride, history)

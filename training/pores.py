@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..engine.errors import InputError, first_line
-from ..engine.signal import MED_MAD, rescaled
+from ..engine.signal import QUANTILE, rescaled
 from .sequence import encode, kmer_indices
 
 LEAD = 1
@@ -52,6 +52,6 @@ def load_pore_table(path: Path) -> PoreTable:
     kmers = encode("".join(row[0] for row in rows)).reshape(-1, size)
     levels = np.empty(4**size, np.float32)
     levels[kmers @ 4 ** np.arange(size)[::-1]] = [float(row[1]) for row in rows]
-    levels = rescaled(levels, MED_MAD)
+    levels = rescaled(levels, QUANTILE)
     influence = [levels.reshape((4,) * size).var(axis=axis).mean() for axis in range(size)]
     return PoreTable(levels, size, first=-int(np.argmax(influence)) - LEAD)

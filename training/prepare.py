@@ -14,7 +14,7 @@ from ..engine.chemistry import Chemistry, Suitability
 from ..engine.errors import InputError, first_line
 from ..engine.files import building_folder
 from ..engine.reads import Read
-from ..engine.signal import MED_MAD, measure_signal, rescaled
+from ..engine.signal import QUANTILE, measure_signal, rescaled
 from .dataset import Stretch, locus_number, write_description, write_stretches
 from .labels import MIN_STRETCH_SAMPLES, Label, cut_stretches, label_call
 from .resquiggle import Resquiggler
@@ -42,7 +42,6 @@ class Tally:
     kept_samples: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
     suitability: Suitability | None = None
-    scaling: str = MED_MAD
 
     def admit(self, chemistry: Chemistry) -> bool:
         """The first read sets the dataset's chemistry, and the rest must agree with it."""
@@ -83,7 +82,7 @@ def read_jobs(
         found = label_call(aligner, call, min_identity)
         if isinstance(found, str):
             return found
-        scaling = measure_signal(read.signal, tally.scaling)
+        scaling = measure_signal(read.signal, QUANTILE)
         signal = scaling.apply(read.signal[scaling.start : scaling.end])
         return _resquiggle(signal, found, resquiggler, number)
 
@@ -110,7 +109,7 @@ def bonito_jobs(folder: Path, resquiggler: Resquiggler, tally: Tally) -> Iterato
     ) -> list[Stretch] | str:
         if not (len(reference) and 1 <= reference.min() <= reference.max() <= 4):
             return "label is not A, C, G, T as 1-4"
-        signal = rescaled(chunk.astype(np.float32), tally.scaling)
+        signal = rescaled(chunk.astype(np.float32), QUANTILE)
         loci = np.full(len(reference), locus_number(f"chunk {number}", 0))
         return _resquiggle(signal, Label(reference.astype(np.uint8) - 1, loci), resquiggler, number)
 
@@ -168,7 +167,7 @@ def write_dataset(
         write_description(
             folder,
             tally.suitability,
-            tally.scaling,
+            QUANTILE,
             compact,
             **facts,
             rejected=dict(tally.rejected),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.signal import rescaled
+from ..engine.signal import QUANTILE, rescaled
 from ..ext.resquiggle import align_to_levels, align_to_scores
 from .pores import PoreTable
 from .sequence import kmer_indices, smoothed
@@ -103,12 +103,10 @@ def _timing(align: Align, steps: int, length: int, limit: float) -> Timing:
     return Timing(np.searchsorted(ordered, np.arange(length)), doubtful)
 
 
-def table_resquiggler(
-    table: PoreTable | SignalModel, scaling: str, max_residual: float = 0.14
-) -> Resquiggler:
+def table_resquiggler(table: PoreTable | SignalModel, max_residual: float = 0.14) -> Resquiggler:
     def resquiggle(signal: Floats, bases: NDArray[np.uint8]) -> Timing:
         # The read's own composition moved its scaling; move the levels likewise.
-        levels = rescaled(table.levels_of(bases), scaling)
+        levels = rescaled(table.levels_of(bases), QUANTILE)
 
         def align(start: int, stop: int, first: int, choices: int) -> Path:
             observed, expected = signal[start:stop], levels[first : first + stop - start + BAND]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..engine.chemistry import Suitability
 from ..engine.errors import InputError, first_line
 from ..engine.files import building_file
-from ..engine.signal import MED_MAD, rescaled
+from ..engine.signal import MED_MAD, QUANTILE
 from .pores import PoreTable
 from .sequence import kmer_indices
 
@@ -95,7 +95,7 @@ class SignalModel:
     """[genomes, contexts, 4]: a Markov chain of each dataset's sequence."""
 
     @classmethod
-    def from_table(cls, table: PoreTable, suitability: Suitability, scaling: str) -> "SignalModel":
+    def from_table(cls, table: PoreTable, suitability: Suitability) -> "SignalModel":
         """With the noise and dwell that nanopores typically have."""
         if not suitability.speed:
             raise InputError("the pore's speed in bases a second is needed")
@@ -106,9 +106,7 @@ class SignalModel:
             np.quantile(dwells, (np.arange(QUANTILES) + 0.5) / QUANTILES).astype(np.float32),
             Spread(),
         )
-        return cls(
-            suitability, scaling, [Term(table.first, rescaled(table.levels, scaling))], texture
-        )
+        return cls(suitability, QUANTILE, [Term(table.first, table.levels)], texture)
 
     def levels_of(self, bases: NDArray[np.uint8]) -> Floats:
         return sum_terms(self.level, bases)

@@ -39,7 +39,7 @@ def test_bam_has_the_header_and_tags_that_tools_rely_on(tmp_path, example_reads,
             read.channel,
             read.mux,
             read.read_number,
-            "med_mad",
+            "quantile",
         )
         assert tags["st"].startswith("1970-01-01T00:00:")
         assert tags["du"] == pytest.approx(tags["ns"] / 4000)

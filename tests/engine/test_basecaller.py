@@ -132,6 +132,17 @@ def test_quantile_scaling_holds_still_between_two_crowds_of_levels(random):
     assert np.ptp(shifts["quantile"]) < 12 < 60 < np.ptp(shifts["med_mad"])
 
 
+@pytest.mark.parametrize(("level", "noise"), [(560, 10), (130, 10), (150, 60), (1250, 10)])
+@pytest.mark.parametrize("share", [0.1, 0.4])
+def test_stalls_and_blockages_leave_the_scaling_alone(signal_of, random, level, noise, share):
+    dna = signal_of(random_dna(random, 2000))
+    fault = random.normal(level, noise, int(share * len(dna)))
+    clean, found = (
+        measure_signal(signal, "quantile") for signal in (dna, np.insert(dna, 9000, fault))
+    )
+    assert (found.shift, found.scale) == pytest.approx((clean.shift, clean.scale), abs=2)
+
+
 def test_mean_qscore_averages_errors_and_skips_the_first_60():
     assert mean_qscore(bytes([10, 20])) == pytest.approx(12.596, abs=1e-3)
     assert mean_qscore(bytes([2] * 60 + [20])) == 20
@@ -207,7 +218,7 @@ def test_arrays_must_be_raw_signal(caller, long_signal):
         ("format_version = ", "format_version = 9", "newer"),
         ("scores_per_frame = 320", "scores_per_frame = 80", "does not give"),
         ("stride = 5", "stride = 0", "not a model folder"),
-        ('scaling = "med_mad"', "", "lacks"),
+        ('scaling = "quantile"', "", "lacks"),
     ],
 )
 def test_a_bad_model_is_refused_on_load(model, tmp_path, old, new, message):

@@ -18,8 +18,8 @@ def test_a_lost_path_is_found_again(model, random, fault):
     signal, starts = levels.repeat(dwells), dwells.cumsum() - dwells
     if fault == "signal without bases":
         signal[starts[3000] : starts[3001]] = random.permutation(levels)[:1000].repeat(9)
-    signal = rescaled(signal + random.normal(0, 0.12, len(signal)), "med_mad")
-    timing = table_resquiggler(table, "med_mad")(signal, bases)
+    signal = rescaled(signal + random.normal(0, 0.12, len(signal)), "quantile")
+    timing = table_resquiggler(table)(signal, bases)
     assert (np.diff(timing.starts) >= 0).all()
     for part in (slice(2800), slice(6000, None)):
         assert timing.doubtful[part].mean() < 0.02

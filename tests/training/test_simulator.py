@@ -55,7 +55,7 @@ def test_a_model_trained_on_it_alone_calls_the_real_reads(lab, fitted, tmp_path)
 def test_excerpts_have_their_labels_and_follow_the_sample_rate(lab, fitted, kind):
     model, table = SignalModel.load(fitted), load_pore_table(lab / "pore.tsv")
     if kind == "tabled":
-        model = SignalModel.from_table(table, model.suitability, model.scaling)
+        model = SignalModel.from_table(table, model.suitability)
     counts = []
     for rate in (4000, 5000):
         simulator = make_simulator(model.retimed(Suitability.parse(f"x1:{rate}:300")), CPU)

@@ -254,13 +254,6 @@ def test_another_pore_is_not_mixed_with_the_models_replay(lab, tmp_path):
     )
 
 
-def test_scalings_are_not_mixed(lab, tmp_path):
-    table = "--pore-table", lab / "pore.tsv", "--chemistry", "x1:4000:300"
-    in_process("simulate", *table, "--scaling", "med_mad", "-o", tmp_path / "other.npz")
-    with pytest.raises(InputError, match="mix med_mad and quantile"):
-        trainer.train([lab / "data", tmp_path / "other.npz"], tmp_path / "run", tiny(lab, steps=1))
-
-
 def test_a_run_is_not_resumed_as_another_preset(lab, tmp_path):
     arguments = "train", lab / "data", "--recipe", lab / "tiny.toml", "--steps", 1, "-o", tmp_path
     in_process(*arguments)

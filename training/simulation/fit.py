@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...engine.chemistry import Suitability
 from ...engine.errors import InputError
 from ...ext.resquiggle import align_to_levels
-from ..dataset import Dataset, Stretch, common_scaling
+from ..dataset import Dataset, Stretch, main_scaling
 from ..pores import LEAD, PoreTable
 from ..sequence import kmer_indices
 from ..signal_model import (
@@ -172,7 +172,7 @@ def fit_signal_model(
 ) -> SignalModel:
     """With a pore table, only departures from it are fitted, which needs far less data."""
     suitability = reduce(Suitability.joined, (dataset.suitability for dataset in datasets))
-    scaling = common_scaling(dataset.scaling for dataset in datasets)
+    scaling = main_scaling((dataset.scaling, len(dataset.signal)) for dataset in datasets)
     runs = [(chosen, data) for data in datasets if (chosen := _training_stretches(data))]
     raw = stretches = [stretch for chosen, _ in runs for stretch in chosen]
     if sum(max(len(stretch.bases) - 2 * MARGIN, 0) for stretch in stretches) < MIN_BASES:
