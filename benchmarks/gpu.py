@@ -73,6 +73,8 @@ def show_ceilings(model: Model) -> None:
             module.register_forward_hook(
                 lambda _module, _input, output: values.append(output.numel())
             )
+    # Query, key and value use their layers' weights, but do not call them.
+    values.append(len(network.blocks) * 3 * model.frames * network.config.width // 2)
     with FlopCounterMode(display=False) as counter:
         network(torch.zeros(1, model.window))
     useful = model.window - model.overlap
