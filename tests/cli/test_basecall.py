@@ -44,7 +44,10 @@ def test_bam_has_the_header_and_tags_that_tools_rely_on(tmp_path, example_reads,
         assert tags["st"].startswith("1970-01-01T00:00:")
         assert tags["du"] == pytest.approx(tags["ns"] / 4000)
         assert tags["qs"] == pytest.approx(mean_qscore(bytes(record.query_qualities)))
-        assert tags["sm"] == pytest.approx(np.median(read.signal) * read.calibration[1], abs=1)
+        tails = (np.quantile(read.signal, [0.1, 0.9]) * read.calibration[1] - tags["sm"]) / tags[
+            "sd"
+        ]
+        assert tails == pytest.approx([-1.24, 1.1], abs=0.1)
         assert sum(tags["mv"][1:]) == record.query_length
         assert len(tags["mv"]) - 1 == (tags["ns"] - tags["ts"]) // tags["mv"][0]
     assert (

@@ -49,7 +49,9 @@ def tensorrt(tmp_path, monkeypatch):
     return tensorrt_engines.load_tensorrt()
 
 
-@pytest.mark.parametrize(("states", "half"), [(1, True), (64, True), (64, False), (256, True), (1024, True)])
+@pytest.mark.parametrize(
+    ("states", "half"), [(1, True), (64, True), (64, False), (256, True), (1024, True)]
+)
 def test_nvrtc_compiles_the_kernels(states, half):
     pytest.importorskip("cuda.bindings")
     code = kernels.compile_kernels(states, half, (9, 0))
