@@ -17,6 +17,7 @@ from catcaller.engine.finish.align import load_aligner
 from catcaller.engine.finish.barcodes import reverse_complement
 from catcaller.engine.model import Model
 from catcaller.training.evaluation import Evaluation, evaluate
+from catcaller.training.labels import MAX_GAP
 from catcaller.training.sequence import Columns, encode
 from common import REFERENCES, TEST_SETS, require_data, show
 
@@ -43,7 +44,11 @@ def seam_errors(calls: list[Call], aligner: Any, model: Model) -> np.ndarray:
         for hit in filter(lambda hit: hit.is_primary, aligner.map(call.sequence)):
             columns = Columns.of(aligner, hit, encode(call.sequence))
             place = at_join[hit.q_st : hit.q_en][:: hit.strand][columns.call_position]
-            counts += [np.bincount(place, weights, 2) for weights in (~columns.matches, None)]
+            # One long gap against the reference would outweigh all other errors at the joins.
+            kept = columns.gap_length <= MAX_GAP
+            counts += [
+                np.bincount(place, weights, 2) for weights in (kept & ~columns.matches, kept)
+            ]
     return counts
 
 
@@ -95,7 +100,7 @@ def main(name: str | Path) -> None:
                     seams += seam_errors(calls, aligner, caller.models[0])
                     short += short_read_errors(caller, reads, calls, aligner)
     mean, half = (float(np.mean(found)) for found in identities.values())
-    show("mean identity", mean, "%", least=90.4)
+    show("mean identity", mean, "%", least=92.0 if name == "hac" else 90.4)
     show("FP16 away from FP32", abs(mean - half), "points", most=0.1)
     for place, (wrong, columns) in zip(("away from joins", "at joins"), seams.T, strict=True):
         show(f"errors {place}, in {columns:,.0f} columns", 100 * wrong / columns, "%")

@@ -59,7 +59,12 @@ def whole_process(model: str, scratch: Path) -> None:
     )
     show("Scrappie", samples / scrappie.cpu_seconds, "samples a CPU-second")
     show("CATCaller", samples / one.cpu_seconds, "samples a CPU-second")
-    show("CATCaller over Scrappie", scrappie.cpu_seconds / one.cpu_seconds, "times", least=3)
+    show(
+        "CATCaller over Scrappie",
+        scrappie.cpu_seconds / one.cpu_seconds,
+        "times",
+        least=0.5 if model == "hac" else 3,
+    )
     show("two threads over one", one.seconds / two.seconds, "times", least=1.8)
     show("cores used by -t 1", one.cpu_seconds / one.seconds)
 

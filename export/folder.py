@@ -24,7 +24,7 @@ from .graph import to_onnx
 from .int8 import to_int8
 from .sources import Source
 
-WINDOW_FRAMES, OVERLAP_FRAMES = 768, 32
+WINDOW_FRAMES, OVERLAP_FRAMES = 768, 48
 TOLERANCES = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.25}
 """On the mean total variation between a frame's posteriors."""
 FP32_SCORE_TOLERANCE = 0.01

@@ -119,7 +119,7 @@ def fine_tuning_recipe(network: NetworkConfig, frames: int) -> Recipe:
         learning_rate=2e-4,
         warmup_steps=30,
         checkpoint_steps=250,
-        replay=0.5,
+        replay=0.75,
     )
 
 

@@ -224,7 +224,7 @@ def test_a_folder_that_is_not_this_runs_is_refused(inputs, unbroken, caller, tmp
         basecall_run(inputs / "b", unbroken["bam"], caller, job_for("bam"))
     other_model = shutil.copytree(caller.models[0].path, tmp_path / "model")
     (other_model / "model.toml").write_text(
-        (other_model / "model.toml").read_text().replace("overlap = 160", "overlap = 320")
+        (other_model / "model.toml").read_text().replace("overlap = 240", "overlap = 320")
     )
     with pytest.raises(OutputError, match=r"other settings \(models\)"):
         basecall_run(inputs, unbroken["bam"], Settings(other_model), job_for("bam"))

@@ -232,7 +232,10 @@ def test_fine_tuning_starts_from_the_model_and_replays_it(model, tmp_path, examp
         tmp_path / "run",
     )
     own, replay = Checkpoint.load(tmp_path / "run/checkpoint.pt").sources
-    assert (replay["name"], replay["weight"]) == ("replay", own["weight"])
+    assert (replay["name"], replay["weight"]) == (
+        "replay",
+        pytest.approx(3 * own["weight"], abs=0.01),
+    )
     in_process("export", tmp_path / "run", "-o", tmp_path / "model")
     with Basecaller(tmp_path / "model", device="cpu") as tuned:
         assert tuned.models[0].graph != model.graph
