@@ -41,7 +41,8 @@ def simulate(
     reads: Annotated[int, Option("-n", "--reads")] = 100,
     length: Annotated[int, Option(help="The mean read length in bases.")] = 3000,
     dataset_samples: Annotated[
-        float, Option(min=0, help="Write a labelled dataset of this many samples, not reads.")
+        float,
+        Option(min=0, max=1e12, help="Write a labelled dataset of this many samples, not reads."),
     ] = 0,
     seed: Annotated[int, Option(min=0)] = 0,
     steps: Annotated[
@@ -62,6 +63,8 @@ def simulate(
         torch.set_num_threads(threads)
     if output.suffix == ".npz" and output.exists():
         raise OutputError(f"{output} already exists: choose another name, or remove it")
+    if dataset_samples and reference:
+        raise UsageError("a simulated dataset has random sequence: --reference is for reads")
     table = load_pore_table(pore_table) if pore_table else None
     if sources and len(sources) == 1 and sources[0].is_file() and not table:
         model = SignalModel.load(sources[0])
