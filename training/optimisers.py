@@ -85,6 +85,11 @@ def mixed_type(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
 
 
+def mixed_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
+    half = mixed_type(device) if wanted else None
+    return torch.autocast(device.type, half, enabled=half is not None)
+
+
 def learning_rate(recipe: Recipe, width: int, step: int, progress: float) -> float:
     """For the 1-based `step`, when the fraction `progress` of the budget is spent."""
     if recipe.schedule == "paper":

@@ -141,10 +141,10 @@ class Sampler:
         self._random = Generator(device)
 
     def batch(self, windows: int, seed: int, step: int = 0) -> Batch:
-        self._random.manual_seed(seed_of(seed, step))
+        self._random.manual_seed(step_seed := seed_of(seed, step))
         samples = excerpt_samples(self._window, self._augmentation)
         bases = self._window // self._stride + 3 * BAND
-        counts = np.random.default_rng(seed_of(seed, step)).multinomial(windows, self._shares)
+        counts = np.random.default_rng(step_seed).multinomial(windows, self._shares)
         drawn = [
             source.draw(Request(count, samples, bases, self._random, seed, step * windows * share))
             for source, count, share in zip(

@@ -24,7 +24,7 @@ from .checkpoints import LATEST, Checkpoint
 from .corpus import Corpus
 from .cpu_kernels import use_cpu_kernels
 from .losses import window_losses
-from .optimisers import learning_rate, make_optimisers, mixed_type, set_rate
+from .optimisers import learning_rate, make_optimisers, mixed_precision, mixed_type, set_rate
 from .recipe import Recipe
 from .sampling import Batch, seed_of
 from .validation import label_texts, measure_accuracy
@@ -100,9 +100,10 @@ class _Stepper:
         if recipe.compile:
             options: dict[str, Any] = {"cpp.use_decompose_tanh": True}
             self._forward = torch.compile(self.network, dynamic=False, options=options)
-        half = mixed_type(device) if recipe.precision == "mixed" else None
-        self._mixed = torch.autocast(device.type, half, enabled=half is not None)
-        self._scaler = torch.GradScaler(device.type, enabled=half is torch.float16)
+        mixed = recipe.precision == "mixed"
+        self._mixed = mixed_precision(device, mixed)
+        scaled = mixed and mixed_type(device) is torch.float16
+        self._scaler = torch.GradScaler(device.type, enabled=scaled)
         self._optimisers = make_optimisers(self.network, recipe)
         self.stateful = [*self._optimisers, self._scaler]
         for part, stored in zip(self.stateful, state.optimisers, strict=False):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from ..optimisers import mixed_type
+from ..optimisers import mixed_precision
 from ..sampling import BAND, CONTEXT, Excerpts, Request, seed_of
 from ..signal_model import (
     LearnedTexture,
@@ -43,8 +43,7 @@ class LearnedSimulator(Simulator):
         # In parts, as the encoder's hidden layers are many times the size of its result.
         size = len(bases) // 32 + 1
         parts = [slice(first, first + size) for first in range(0, len(bases), size)]
-        half = mixed_type(self._device)
-        mixed = torch.autocast(self._device.type, half, enabled=half is not None)
+        mixed = mixed_precision(self._device)
         with mixed:
             encoded = [
                 self._network.encode(bases[p], self._level(bases[p]), styles[p]) for p in parts

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...engine.errors import InputError
 from ..dataset import Stretch
-from ..optimisers import make_muon, mixed_type, set_rate
+from ..optimisers import make_muon, mixed_precision, set_rate
 from ..signal_model import Floats, Term, sum_terms
 from .network import AHEAD, BEHIND, SignalNetwork
 
@@ -44,7 +44,7 @@ def fit_texture(
     steps_a_pass = max(int(places.sum()) // (WINDOWS * SAMPLES), 40)
     steps = min(steps, MAX_PASSES * steps_a_pass)
 
-    random, half = np.random.default_rng(0), mixed_type(signal.device)
+    random, mixed = np.random.default_rng(0), mixed_precision(signal.device)
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         network = SignalNetwork(int(styles["run"].max()) + 1)
@@ -57,7 +57,7 @@ def fit_texture(
         place = base - base[:, :1] + BEHIND + 1
         around = base[:, :1] - BEHIND - 1 + torch.arange(int(place.max()) + AHEAD + 2)
         around = around.clamp(max=len(bases) - 1)
-        with torch.autocast("cpu", half, enabled=half is not None):
+        with mixed:
             encoded = network.encode(bases[around].long(), levels[around], styles[chosen])
             loss = network.loss(encoded, signal[times], place, times - starts[base] + 1.0)
         network.zero_grad()
