@@ -2,7 +2,9 @@ from dataclasses import replace
 
 import pytest
 import torch
+from catcaller.engine.backends.torch_network import load_network
 from catcaller.engine.decode import posterior_of
+from catcaller.engine.signal import measure_signal
 from catcaller.network import PRESETS, Network
 from catcaller.network.convolution import banded_convolution, plain_convolution, summed_convolution
 from catcaller.network.growth import grown_weights
@@ -56,6 +58,14 @@ SMALL = replace(PRESETS["fast"], width=32, kernels=(3, 5))
         {"kernels": (9, 7)},
         {"history": 4},
         {"history": 5, "kernels": (3, 9, 3, 3)},
+        {"width": 2 * SMALL.width, "attention_heads": 4, "convolution_heads": 4},
+        {
+            "width": 3 * SMALL.width,
+            "attention_heads": 6,
+            "convolution_heads": 6,
+            "history": 4,
+            "kernels": (7, 7, 3),
+        },
     ],
 )
 def test_a_grown_network_calls_as_before(changes):
@@ -70,11 +80,38 @@ def test_a_grown_network_calls_as_before(changes):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"kernels": (3,)}, {"kernels": (5, 3)}, {"history": 2}, {"width": 64}]
+    ("changes", "reason"),
+    [
+        ({"kernels": (3,)}, "can only gain"),
+        ({"kernels": (5, 3)}, "can only gain"),
+        ({"history": 2}, "can only gain"),
+        ({"span": 16}, "can only gain"),
+        ({"width": SMALL.width // 2}, "can only gain"),
+        ({"width": 2 * SMALL.width}, "in proportion"),
+        ({"attention_heads": 4}, "in proportion"),
+    ],
 )
-def test_a_network_cannot_shrink_or_change_width(changes):
-    with pytest.raises(ValueError, match="can only gain"):
+def test_a_network_cannot_shrink_or_change_its_heads(changes, reason):
+    with pytest.raises(ValueError, match=reason):
         grown_weights(Network(SMALL), replace(SMALL, **changes))
+
+
+def test_a_model_half_as_wide_again_calls_nearly_as_before_and_its_new_channels_learn(
+    model, long_signal
+):
+    small = load_network(model)
+    large = Network(replace(small.config, width=192, attention_heads=3, convolution_heads=3))
+    large.load_state_dict(grown_weights(small, large.config))
+    signal = torch.from_numpy(
+        measure_signal(long_signal, model.scaling).apply(long_signal[None, 1000:4200])
+    )
+    before, after = (posterior_of(n(signal).detach().numpy()) for n in (small, large))
+    assert abs(after - before).sum(2).mean() / 2 < 0.1
+    optimiser = torch.optim.SGD(large.parameters(), 1e-3)
+    for _ in range(2):
+        large(signal).square().mean().backward()
+        optimiser.step()
+    assert all(p.grad.reshape(len(p), -1).any(1).all() for p in large.parameters())
 
 
 def test_windows_of_a_batch_do_not_mix():
