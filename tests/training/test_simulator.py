@@ -10,11 +10,12 @@ from catcaller.engine.call_files import read_calls
 from catcaller.engine.chemistry import Suitability
 from catcaller.training import trainer
 from catcaller.training.corpus import Corpus
-from catcaller.training.dataset import Dataset
+from catcaller.training.dataset import Dataset, Stretch
 from catcaller.training.pores import load_pore_table
 from catcaller.training.sampling import BAND, CONTEXT
 from catcaller.training.signal_model import STYLE, SignalModel
 from catcaller.training.simulation import learned, make_simulator
+from catcaller.training.simulation.fit import markov_chains
 from catcaller.training.simulation.network import SignalNetwork
 from helpers import identity, in_process, tiny
 
@@ -104,3 +105,11 @@ def test_the_shipped_model_calls_its_simulators_reads(tmp_path, caller):
     calls = caller.call(open_reads(tmp_path / "reads"))
     found = [identity(call.sequence, truth) for call, truth in zip(calls, truths, strict=True)]
     assert 0.8 < np.median(found) < 0.97
+
+
+def test_a_deep_amplicon_does_not_set_the_simulated_sequence(random):
+    genome = random.choice(4, 200_000, p=[0.35, 0.15, 0.15, 0.35]).astype(np.uint8)
+    amplicon = np.tile(genome[:300], 600)
+    wide, deep = markov_chains([[Stretch(np.empty(0), b, np.empty(0))] for b in (genome, amplicon)])
+    assert wide[0] == pytest.approx([0.35, 0.15, 0.15, 0.35], abs=0.04)
+    assert np.abs(deep - wide).max() < 0.1

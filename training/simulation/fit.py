@@ -35,6 +35,9 @@ MIN_DWELL = 2
 """Without a least dwell, the alignment explains noise by racing through bases."""
 TOLL = 0.06
 MIN_BASES = 5000
+LOCUS_KMER = 15
+"""Long enough that two of them seldom match by chance."""
+POOLED_COUNTS = 100
 
 Values = NDArray[np.floating]
 
@@ -143,12 +146,17 @@ def _first_levels(stretches: list[Stretch]) -> list[Term]:
     return [Term(level[0].first - centre - LEAD, level[0].values)]
 
 
-def _markov_chain(stretches: list[Stretch]) -> NDArray[np.float32]:
-    kmers = kmer_indices(
-        np.concatenate([stretch.bases for stretch in stretches]), SEQUENCE_ORDER + 1, 0
-    )
-    counts = np.bincount(kmers, minlength=4 ** (SEQUENCE_ORDER + 1)).reshape(-1, 4) + 5
-    return (counts / counts.sum(1, keepdims=True)).astype(np.float32)
+def markov_chains(runs: list[list[Stretch]]) -> NDArray[np.float32]:
+    """[runs, contexts, 4]. A locus counts once however deep it is, and a run with little distinct
+    sequence leans on the others, or a caller would learn to expect an amplicon."""
+    words = 4 ** (SEQUENCE_ORDER + 1)
+    sequences = (np.concatenate([stretch.bases for stretch in run]) for run in runs)
+    distinct = (np.unique(kmer_indices(bases, LOCUS_KMER, 0)) for bases in sequences)
+    counts = np.stack([np.bincount(kmers % words, minlength=words) for kmers in distinct])
+    counts = counts.reshape(len(runs), -1, 4)
+    pooled = counts.sum(0) + 5
+    counts = counts + POOLED_COUNTS * pooled / pooled.sum(1, keepdims=True)
+    return (counts / counts.sum(2, keepdims=True)).astype(np.float32)
 
 
 def _training_stretches(dataset: Dataset) -> list[Stretch]:
@@ -192,5 +200,5 @@ def fit_signal_model(
     rows = zip(origins, raw, stretches, strict=True)
     styles = np.array([_style(*origin, before, after) for origin, before, after in rows], STYLE)
     weights = fit_texture(stretches, level, styles, steps, on_progress)
-    next_base = np.stack([_markov_chain(chosen) for chosen, _ in runs])
+    next_base = markov_chains([chosen for chosen, _ in runs])
     return SignalModel(suitability, scaling, level, LearnedTexture(weights, styles), next_base)
