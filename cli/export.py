@@ -20,14 +20,20 @@ def export(
         Path | None,
         Option(help="A dataset or signal model to check against, not the run's own windows."),
     ] = None,
+    rescaler_data: Annotated[
+        list[Path] | None,
+        Option(help="Fit the correction for short reads to this dataset of long ones. Repeatable."),
+    ] = None,
     tier: Annotated[str, Option(hidden=True)] = "custom",
 ) -> None:
     """Write a model folder, and check it against PyTorch."""
-    from ..engine.model import SIGNAL_MODEL
+    from ..engine.model import RESCALER, SIGNAL_MODEL
     from ..export.folder import export_model
+    from ..export.graph import rescaler_to_onnx
     from ..export.sources import load_source
     from ..training.corpus import Corpus
     from ..training.recipe import Recipe
+    from ..training.rescaler_fit import fit_rescaler
     from ..training.validation import label_texts
 
     loaded = load_source(source)
@@ -39,6 +45,13 @@ def export(
             [dataset], Recipe(loaded.network.config, window_frames=loaded.trained_frames)
         ).validation_batch()
         loaded = replace(loaded, signal=batch.signal.numpy(), labels=label_texts(batch))
+    if rescaler_data:
+        logger.info("fitting the correction for short reads, which takes about a minute")
+        rescaler = fit_rescaler(
+            rescaler_data, loaded.network.config, loaded.suitability, loaded.scaling
+        )
+        files = loaded.pore_files | {RESCALER: rescaler_to_onnx(rescaler)}
+        loaded = replace(loaded, pore_files=files)
     exported = export_model(loaded, output, precision, name, tier)
     for kind, identity in exported.identities.items():
         cost = exported.identities["fp32"] - identity

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ..engine import UsageError
-from ..engine.model import SIGNAL_MODEL, find_models
+from ..engine.model import find_models
 from . import options
 from .console import logger, progress_bar
 
@@ -55,8 +55,7 @@ def train(
     if init:
         model = find_models(init)[0]
         network = load_network(model)
-        simulator = model.path / SIGNAL_MODEL
-        start = trainer.Start(model.name, network, simulator if simulator.exists() else None)
+        start = trainer.Start(model, network)
         recipe = recipes.fine_tuning_recipe(network.config, model.training["window_frames"])
     else:
         recipe = recipes.preset_recipe(preset or file_preset)

@@ -91,6 +91,10 @@ class Suitability:
         rates = tuple(sorted({*self.sample_rates, *other.sample_rates}))
         return Suitability(self.molecule, self.pore or other.pore, self.speed or other.speed, rates)
 
+    def covers(self, other: "Suitability") -> bool:
+        reads = (Chemistry(other.molecule, other.pore, other.speed, r) for r in other.sample_rates)
+        return not any(map(self.mismatch, reads))
+
     def mismatch(self, reads: Chemistry) -> str | None:
         """What is wrong with such reads, or None if nothing that they state is."""
         if reads.molecule != self.molecule:

@@ -14,9 +14,9 @@ from .decode import Calibration
 from .errors import ModelError, first_line
 from .signal import SCALINGS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DESCRIPTION, GRAPH, WEIGHTS, CARD = "model.toml", "model.onnx", "weights.safetensors", "README.md"
-SIGNAL_MODEL = "signal_model.npz"
+SIGNAL_MODEL, RESCALER = "signal_model.npz", "rescaler.onnx"
 INPUT, OUTPUT = "signal", "scores"
 SHIPPED = Path(__file__).resolve().parent.parent / "models"
 DEFAULT_PORE = "r9.4.1"
@@ -33,6 +33,8 @@ class Model:
     precision: str
     head: str
     scaling: str
+    rescaler: bool
+    """Whether a second, tiny graph corrects the scaling of short reads."""
     stride: int
     window: int
     overlap: int
@@ -53,6 +55,7 @@ class Model:
             plain = ("name", "tier", "precision", "head", "scaling", "network", "training")
             values: dict[str, Any] = {key: table[key] for key in plain}
             values |= {key: int(table[key]) for key in sizes}
+            values["rescaler"] = table.get("rescaler", False)
             scale, bias = (float(table["calibration"][key]) for key in ("scale", "bias"))
             suitability = Suitability.from_dict(table["chemistry"])
             model = cls(
@@ -68,6 +71,7 @@ class Model:
                     or model.length_step % model.stride
                 ),
                 f"{GRAPH} is there": (path / GRAPH).is_file(),
+                f"{RESCALER} is there": not model.rescaler or (path / RESCALER).is_file(),
             }
         except KeyError as error:
             raise ModelError(f"{path / DESCRIPTION} lacks the setting {error}") from error
@@ -95,9 +99,19 @@ class Model:
         return (self.path / GRAPH).read_bytes()
 
     @cached_property
+    def rescaler_graph(self) -> bytes:
+        return (self.path / RESCALER).read_bytes() if self.rescaler else b""
+
+    def pore_files(self) -> dict[str, bytes]:
+        """What holds for the pore rather than the network, and so passes on to derived models."""
+        names = [SIGNAL_MODEL] * (self.path / SIGNAL_MODEL).exists() + [RESCALER] * self.rescaler
+        return {name: (self.path / name).read_bytes() for name in names}
+
+    @cached_property
     def sha256(self) -> str:
-        """Of all that decides a call: the description, then the graph."""
-        return hashlib.sha256((self.path / DESCRIPTION).read_bytes() + self.graph).hexdigest()
+        """Of all that decides a call: the description, then the graphs."""
+        description = (self.path / DESCRIPTION).read_bytes()
+        return hashlib.sha256(description + self.graph + self.rescaler_graph).hexdigest()
 
 
 def shipped_models() -> list[Model]:

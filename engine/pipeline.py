@@ -12,7 +12,7 @@ from ..ext.stitch import stitch
 from .calls import Call
 from .reads import Read, Skipped
 from .scheduler import Decoded, Scheduler
-from .signal import Scaling, measure_signal
+from .signal import Scaling
 from .windows import Windows, count_windows, fill_windows
 
 MAX_ITEMS_A_BATCH = 4096
@@ -124,7 +124,7 @@ class Pipeline(Generic[Other]):
         self, read: Read, scheduler: Scheduler
     ) -> Generator[Called | Skipped | Heartbeat | Other, None, _Job]:
         model = scheduler.model
-        scaling = measure_signal(read.signal, model.scaling)
+        scaling = scheduler.scaler.measure(read.signal)
         job = _Job(read, scheduler, scaling, (scaling.end - scaling.start) // model.stride)
         total, done = count_windows(job.frames, model), 0
         self._depth = scheduler.depth

@@ -15,6 +15,7 @@ from .backends.slot import OpenSlot, Slot
 from .decode import Posterior, beam_search
 from .errors import Cancelled, DeviceMemoryError
 from .model import Model
+from .rescaling import Scaler
 from .windows import Windows
 
 logger = logging.getLogger(__name__)
@@ -67,6 +68,7 @@ class Scheduler:
         self, model: Model, slots: Sequence[OpenSlot], batch_size: int, beam: int, pool: Executor
     ) -> None:
         self.model, self.batch_size = model, batch_size
+        self.scaler = Scaler(model)
         self.depth = 2 * len(slots)
         """How many batches a caller should keep in flight, for no slot ever to wait."""
         self._beam, self._pool = beam, pool

@@ -1,6 +1,6 @@
 """The model card."""
 
-from ..engine.model import Model
+from ..engine.model import SIGNAL_MODEL, Model
 
 
 def model_card(model: Model, parameters: int, identities: dict[str, float]) -> str:
@@ -36,6 +36,8 @@ def model_card(model: Model, parameters: int, identities: dict[str, float]) -> s
             )
     if credits := training.get("credits"):
         lines += ["", credits.strip()]
+    if (model.path / SIGNAL_MODEL).exists():
+        lines += ["", f"`{SIGNAL_MODEL}` is an earlier model's, whose card gives its terms."]
     limits = "It calls the four canonical bases of single strands, for the chemistry above only."
     if "steps" not in training:
         limits += " Its qualities are not calibrated."

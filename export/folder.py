@@ -16,7 +16,17 @@ from ..engine.backends.self_check import probe_windows
 from ..engine.decode import posterior_of
 from ..engine.errors import ModelError, UsageError
 from ..engine.files import building_folder
-from ..engine.model import CARD, DESCRIPTION, FORMAT_VERSION, GRAPH, NAME_PATTERN, WEIGHTS, Model
+from ..engine.model import (
+    CARD,
+    DESCRIPTION,
+    FORMAT_VERSION,
+    GRAPH,
+    NAME_PATTERN,
+    RESCALER,
+    SIGNAL_MODEL,
+    WEIGHTS,
+    Model,
+)
 from ..network import Network
 from ..training.validation import measure_accuracy
 from .card import model_card
@@ -52,6 +62,7 @@ def _description(source: Source, name: str, tier: str, precision: str) -> str:
             "precision": precision,
             "head": config.head,
             "scaling": source.scaling,
+            "rescaler": RESCALER in source.pore_files,
             "stride": config.stride,
             "window": frames * config.stride,
             "overlap": min(OVERLAP_FRAMES, frames // 2) * config.stride,
@@ -124,6 +135,9 @@ def export_model(
         (folder / WEIGHTS).write_bytes(
             save({key: value.contiguous() for key, value in network.state_dict().items()})
         )
+        # Not by the names that a checkpoint gives, which could lead anywhere.
+        for file in source.pore_files.keys() & {SIGNAL_MODEL, RESCALER}:
+            (folder / file).write_bytes(source.pore_files[file])
         (folder / DESCRIPTION).write_text(_description(source, name, tier, precision), "utf-8")
         model = Model.load(folder)
         distance = check_parity(model, network, source.signal)

@@ -7,10 +7,13 @@ from tempfile import TemporaryDirectory
 
 import onnx
 import torch
+from torch import nn
 
 from ..engine.backends.onnx_cpu import import_onnxruntime, session_options
 from ..engine.model import INPUT, OUTPUT
+from ..engine.rescaling import SHORTEST_READ
 from ..network import Network
+from ..network.rescaler import Rescaler
 
 OPSET = 17
 
@@ -18,6 +21,14 @@ OPSET = 17
 def to_onnx(network: Network, window: int) -> bytes:
     """The batch is dynamic. So is the length, unless attention spans the whole window."""
     lengths = [{1: "samples"}, {1: "frames"}] if network.config.span else [{}, {}]
+    return _traced(network, window, OUTPUT, lengths)
+
+
+def rescaler_to_onnx(rescaler: Rescaler) -> bytes:
+    return _traced(rescaler, SHORTEST_READ, "correction", [{1: "samples"}, {}])
+
+
+def _traced(network: nn.Module, window: int, output: str, lengths: list[dict[int, str]]) -> bytes:
     file = io.BytesIO()
     with warnings.catch_warnings():
         # The tracer warns of each size that it makes a constant, which is what is wanted here.
@@ -29,8 +40,8 @@ def to_onnx(network: Network, window: int) -> bytes:
             dynamo=False,
             opset_version=OPSET,
             input_names=[INPUT],
-            output_names=[OUTPUT],
-            dynamic_axes={INPUT: {0: "batch", **lengths[0]}, OUTPUT: {0: "batch", **lengths[1]}},
+            output_names=[output],
+            dynamic_axes={INPUT: {0: "batch", **lengths[0]}, output: {0: "batch", **lengths[1]}},
         )
     model = onnx.load_from_string(_fold_constants(file.getvalue()))
     del model.opset_import[:]

@@ -31,6 +31,7 @@ class Source:
     signal: NDArray[np.float32] | None = None
     labels: list[str] = field(default_factory=list)
     """Validation windows and their sequences, where the source has them."""
+    pore_files: dict[str, bytes] = field(default_factory=dict)
     folder: Path | None = None
 
 
@@ -56,6 +57,7 @@ def _from_checkpoint(state: Checkpoint) -> Source:
         training,
         state.validation_signal.numpy(),
         state.validation_labels,
+        state.pore_files,
     )
 
 
@@ -72,6 +74,7 @@ def load_source(name: str | Path) -> Source:
             model.calibration,
             frames,
             model.training,
+            pore_files=model.pore_files(),
             folder=model.path,
         )
     with torch.serialization.safe_globals([argparse.Namespace]):

@@ -76,6 +76,10 @@ PRESETS = {
     ),
     "fast": NetworkConfig(width=128, kernels=(5, 9, 9, 15, 9, 9)),
     "hac": NetworkConfig(
-        width=192, kernels=(5, 9, 9, 17, 17, 17, 17, 17), attention_heads=3, convolution_heads=4
+        width=192,
+        kernels=(5, 9, 9, 15, 9, 9, 15, 9, 9),
+        attention_heads=3,
+        convolution_heads=3,
+        history=4,
     ),
 }

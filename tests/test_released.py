@@ -1,5 +1,6 @@
 """What each release stored still opens. `released/VERSION` was written by that version."""
 
+import hashlib
 import shutil
 from threading import Event
 
@@ -15,6 +16,7 @@ from helpers import EXAMPLE, ROOT, folder_records, identity, in_process
 
 RELEASED = ROOT / "tests" / "released" / "0.1.0"
 FIRST_MODEL = "dna_r9.4.1_catcaller_fast@v0.1.0"
+SECOND_MODELS = [f"dna_r9.4.1_catcaller_{tier}@v0.2.0" for tier in ("fast", "hac")]
 
 
 def test_a_dataset_opens(truths):
@@ -31,22 +33,32 @@ def test_a_dataset_trains_beside_new_sources_and_the_heavier_scaling_holds(model
     )
 
 
-def test_a_training_run_resumes_and_exports(tmp_path):
-    run = shutil.copytree(RELEASED / "run", tmp_path / "run")
+@pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
+def test_a_training_run_resumes_and_exports(tmp_path, version):
+    stored = RELEASED.with_name(version) / "run"
+    run = shutil.copytree(stored, tmp_path / "run")
     in_process("train", RELEASED / "dataset", "--steps", 3, "-o", run)
     state = Checkpoint.load(run / "checkpoint.pt")
     assert (state.step, state.recipe["network"]["width"]) == (3, 8)
-    in_process("export", RELEASED / "run", "-o", tmp_path / "model")
+    in_process("export", stored, "-o", tmp_path / "model")
     assert find_models(tmp_path / "model")[0].training["steps"] == 2
     assert find_models(tmp_path / "model")[0].scaling == "med_mad"
 
 
-def test_a_model_calls_the_reads_of_its_signal_model(tmp_path):
-    (model,) = find_models(FIRST_MODEL)
+@pytest.mark.parametrize("name", [FIRST_MODEL, *SECOND_MODELS])
+def test_a_model_calls_the_reads_of_its_signal_model(tmp_path, name):
+    (model,) = find_models(name)
     in_process("simulate", model.path / "signal_model.npz", "-n", 1, "-o", tmp_path / "reads")
-    with Basecaller(FIRST_MODEL, device="cpu") as caller:
+    with Basecaller(name, device="cpu") as caller:
         (call,) = caller.call(tmp_path / "reads")
     assert identity(call.sequence, (tmp_path / "reads/truth.fasta").read_text().split()[-1]) > 0.8
+
+
+@pytest.mark.parametrize("name", SECOND_MODELS)
+def test_a_model_keeps_the_digest_that_run_folders_know_it_by(name):
+    (model,) = find_models(name)
+    stored = b"".join((model.path / file).read_bytes() for file in ("model.toml", "model.onnx"))
+    assert model.sha256 == hashlib.sha256(stored).hexdigest()
 
 
 @pytest.mark.parametrize("warm", [False, True])

@@ -12,7 +12,7 @@ from ..engine.errors import ModelError, first_line
 from ..engine.files import building_file
 from ..engine.signal import MED_MAD
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LATEST = "checkpoint.pt"
 
 
@@ -26,6 +26,8 @@ class Checkpoint:
     weights: dict[str, Tensor]
     started_from: str = ""
     scaling: str = MED_MAD
+    pore_files: dict[str, bytes] = field(default_factory=dict)
+    """By name: those of the starting model, for the exported one to keep."""
     device: str = ""
     optimisers: list[dict[str, Any]] = field(default_factory=list)
     step: int = 0

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..engine.chemistry import Chemistry, Suitability
+from ..engine.chemistry import Suitability
 from ..engine.errors import InputError, UsageError
 from .dataset import Dataset, main_scaling
 from .recipe import Recipe
@@ -60,9 +60,7 @@ class Corpus:
         self.scaling = main_scaling(zip(scalings, self._weights, strict=True))
 
     def _add_replay(self, model: SignalModel) -> None:
-        own = self.suitability
-        reads = (Chemistry(own.molecule, own.pore, own.speed, rate) for rate in own.sample_rates)
-        if not any(map(model.suitability.mismatch, reads)):
+        if model.suitability.covers(self.suitability):
             self._members.append(("replay", model))
             self._weights.append(
                 sum(self._weights) * self._recipe.replay / (1 - self._recipe.replay)

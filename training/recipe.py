@@ -21,7 +21,7 @@ class Recipe:
     batch: int = 32
     """Windows a step, over all processes."""
     window_frames: int = 256
-    optimiser: Literal["muon", "adam"] = "muon"
+    optimiser: Literal["muon", "soap", "adam"] = "muon"
     schedule: Literal["linear", "paper"] = "linear"
     learning_rate: float = 8e-3
     weight_decay: float = 0.03

@@ -18,6 +18,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from ..engine.errors import DeviceError, ModelError, OutputError, UsageError
 from ..engine.files import PARTIAL
+from ..engine.model import SIGNAL_MODEL, Model
 from ..network import Network, NetworkConfig
 from ..network.growth import grown_weights
 from .checkpoints import LATEST, Checkpoint
@@ -41,9 +42,19 @@ BUDGETS = ("steps", "minutes")
 class Start:
     """A trained network to go on from."""
 
-    name: str
+    model: Model
     network: Network
-    signal_model: Path | None = None
+
+    @property
+    def signal_model(self) -> Path | None:
+        path = self.model.path / SIGNAL_MODEL
+        return path if path.exists() else None
+
+    def pore_files(self, corpus: Corpus) -> dict[str, bytes]:
+        """The model's, if they hold for the reads that it is to learn."""
+        model = self.model
+        same = model.suitability.covers(corpus.suitability) and model.scaling == corpus.scaling
+        return model.pore_files() if same else {}
 
     def weights(self, config: NetworkConfig) -> dict[str, Tensor]:
         try:
@@ -103,6 +114,8 @@ class _Stepper:
         mixed = recipe.precision == "mixed"
         self._mixed = mixed_precision(device, mixed)
         scaled = mixed and mixed_type(device) is torch.float16
+        # The optimisers multiply gradients together, which would underflow FP16.
+        self._mixed_update = mixed_precision(device, mixed and not scaled)
         self._scaler = torch.GradScaler(device.type, enabled=scaled)
         self._optimisers = make_optimisers(self.network, recipe)
         self.stateful = [*self._optimisers, self._scaler]
@@ -148,7 +161,7 @@ class _Stepper:
             return math.nan, int(dropped), seconds
         for optimiser in self._optimisers:
             set_rate(optimiser, rate)
-            with self._mixed:  # For Muon's matrix products.
+            with self._mixed_update:
                 self._scaler.step(optimiser)
         self._scaler.update()
         return loss, int(dropped), seconds
@@ -177,8 +190,9 @@ def _open_run(folder: Path, recipe: Recipe, corpus: Corpus, start: Start | None)
         corpus.suitability.to_dict(),
         corpus.describe(),
         {},
-        start.name if start else "",
+        start.model.name if start else "",
         corpus.scaling,
+        start.pore_files(corpus) if start else {},
     )
     if not (folder / LATEST).exists():
         if any(not path.name.endswith(PARTIAL) for path in folder.glob("*")):

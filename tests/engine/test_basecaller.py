@@ -222,7 +222,7 @@ def test_arrays_must_be_raw_signal(caller, long_signal):
     ],
 )
 def test_a_bad_model_is_refused_on_load(model, tmp_path, old, new, message):
-    (tmp_path / "model.onnx").write_bytes(model.graph)
+    shutil.copytree(model.path, tmp_path, dirs_exist_ok=True)
     (tmp_path / "model.toml").write_text(
         (model.path / "model.toml").read_text().replace(old, new, 1)
     )

@@ -5,7 +5,8 @@ import pytest
 import torch
 from catcaller.network import PRESETS
 from catcaller.training.losses import Lattice, crf_loss, plain_crf_loss, window_losses
-from catcaller.training.optimisers import BatchedMuon, learning_rate
+from catcaller.training.matrix_optimisers import Muon, Soap
+from catcaller.training.optimisers import learning_rate
 from catcaller.training.recipe import preset_recipe
 from catcaller.training.sampling import BAND, Batch
 
@@ -51,7 +52,7 @@ def test_the_paper_preset_has_the_papers_schedule():
 def test_batched_muon_steps_as_pytorchs_does():
     torch.manual_seed(0)
     start, gradients, results = torch.randn(3, 24, 16), torch.randn(2, 3, 24, 16), []
-    for kind in (BatchedMuon, torch.optim.Muon):
+    for kind in (Muon, torch.optim.Muon):
         parameters = [matrix.clone().requires_grad_() for matrix in start]
         optimiser = kind(parameters, lr=0.1, weight_decay=0.1)
         for step in gradients:
@@ -60,3 +61,20 @@ def test_batched_muon_steps_as_pytorchs_does():
             optimiser.step()
         results.append(torch.stack(parameters).detach() - start)
     np.testing.assert_allclose(*results, atol=0.01)  # PyTorch's iterates in bfloat16.
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_soap_is_not_slowed_by_correlated_inputs_as_adam_is(seed):
+    torch.manual_seed(seed)
+    axes, wanted, losses = torch.linalg.qr(torch.randn(12, 12)).Q, torch.randn(8, 12) / 4, []
+    inputs = axes * torch.logspace(0, -2, 12)
+    for kind in (Soap, torch.optim.AdamW):
+        weights = torch.zeros(8, 12, requires_grad=True)
+        optimiser = kind([weights], lr=0.0, weight_decay=0.0)
+        for step in range(200):
+            optimiser.zero_grad()
+            ((weights - wanted) @ inputs).square().sum().backward()
+            optimiser.param_groups[0]["lr"] = 0.03 * (1 - step / 200)
+            optimiser.step()
+        losses.append((weights - wanted).square().sum().item())
+    assert losses[0] < losses[1] / 10

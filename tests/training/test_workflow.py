@@ -149,8 +149,9 @@ def test_bonitos_arrays_are_imported_with_their_base_order(lab, tmp_path):
         assert np.quantile(stretch.signal, [0.1, 0.9]) == pytest.approx([-1.24, 1.1], abs=0.15)
 
 
-def test_a_resumed_run_equals_an_unbroken_one(lab, tmp_path):
-    recipe = tiny(lab, steps=12, checkpoint_steps=5, network={"dropout": 0.1})
+@pytest.mark.parametrize("optimiser", ["muon", "soap"])
+def test_a_resumed_run_equals_an_unbroken_one(lab, tmp_path, optimiser):
+    recipe = tiny(lab, steps=12, checkpoint_steps=5, optimiser=optimiser, network={"dropout": 0.1})
 
     def die(status):
         if status.step == 8:
@@ -239,6 +240,8 @@ def test_fine_tuning_starts_from_the_model_and_replays_it(model, tmp_path, examp
     in_process("export", tmp_path / "run", "-o", tmp_path / "model")
     with Basecaller(tmp_path / "model", device="cpu") as tuned:
         assert tuned.models[0].graph != model.graph
+        assert tuned.models[0].pore_files() == model.pore_files()
+        assert len(model.pore_files()) == 2
         assert (
             identity(
                 next(tuned.call(example_reads[0])).sequence,
@@ -251,10 +254,8 @@ def test_fine_tuning_starts_from_the_model_and_replays_it(model, tmp_path, examp
 def test_another_pore_is_not_mixed_with_the_models_replay(lab, tmp_path):
     in_process("train", lab / "data", "--init", "fast", "--steps", 1, "--batch", 1, "-o", tmp_path)
     state = Checkpoint.load(tmp_path / "checkpoint.pt")
-    assert ([source["name"] for source in state.sources], state.chemistry["pore"]) == (
-        ["data"],
-        "x1",
-    )
+    assert [source["name"] for source in state.sources] == ["data"]
+    assert (state.chemistry["pore"], state.pore_files) == ("x1", {})
 
 
 def test_a_run_is_not_resumed_as_another_preset(lab, tmp_path):

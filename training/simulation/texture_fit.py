@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...engine.errors import InputError
 from ..dataset import Stretch
-from ..optimisers import make_muon, mixed_precision, set_rate
+from ..optimisers import matrix_and_adam, mixed_precision, set_rate
 from ..signal_model import Floats, Term, sum_terms
 from .network import AHEAD, BEHIND, SignalNetwork
 
@@ -48,7 +48,9 @@ def fit_texture(
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         network = SignalNetwork(int(styles["run"].max()) + 1)
-    optimisers = make_muon(network, ("run.", "head."), DECAY_A_PASS / LEARNING_RATE / steps_a_pass)
+    optimisers = matrix_and_adam(
+        network, ("run.", "head."), DECAY_A_PASS / LEARNING_RATE / steps_a_pass
+    )
     for step in range(steps):
         chosen = random.choice(len(stretches), WINDOWS, p=places / places.sum())
         first = offsets[chosen] + firsts[chosen] + random.integers(places[chosen])

@@ -1,0 +1,30 @@
+"""Scales a read for one model, with that model's correction for short reads."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .backends.onnx_cpu import CpuNetwork
+from .model import Model
+from .signal import Scaling, measure_signal
+
+SHORTEST_READ, LONGEST_READ = 400, 10_000
+"""In samples, after trimming. A longer read's own quantiles are as good as the correction."""
+
+
+class Scaler:
+    def __init__(self, model: Model) -> None:
+        self._method = model.scaling
+        self._rescaler = CpuNetwork(model.rescaler_graph) if model.rescaler else None
+
+    def measure(self, signal: NDArray[np.int16]) -> Scaling:
+        rough = measure_signal(signal, self._method)
+        if not (self._rescaler and SHORTEST_READ <= rough.end - rough.start <= LONGEST_READ):
+            return rough
+        scaled = rough.apply(signal[None, rough.start : rough.end])
+        shift, log_scale = self._rescaler(scaled)[0].tolist()
+        return replace(
+            rough, shift=rough.shift + shift * rough.scale, scale=rough.scale * math.exp(log_scale)
+        )
