@@ -15,7 +15,7 @@ extensions = [
         f"catcaller.ext.{source.stem}",
         [source.as_posix()],
         extra_compile_args=COMPILE_FLAGS,
-        depends=["ext/vector.pxi"],
+        depends=[path.as_posix() for path in Path("ext").glob("*.pxi")],
     )
     for source in sorted(Path("ext").glob("*.pyx"))
 ]

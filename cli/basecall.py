@@ -57,6 +57,13 @@ def basecall(
         int, Option("-n", "--max-reads", help="Stop after this many reads; 0 is no limit.")
     ] = 0,
     beam: Annotated[int, Option(help="The beam search's width.")] = DEFAULT_BEAM,
+    consensus: Annotated[
+        int | None,
+        Option(
+            help="Edit calls towards the consensus of this many paths: slower, and more accurate.",
+            show_default="the model's on the CPU, 0 on a GPU",
+        ),
+    ] = None,
     force_model: Annotated[
         bool,
         Option("--force-model", help="Call reads even if the model is not for their chemistry."),
@@ -202,6 +209,7 @@ def basecall(
         batch_size=batch_size,
         streams=streams,
         beam=beam,
+        consensus=consensus,
         force_model=force_model,
         trim=not no_trim,
         split=not no_split,

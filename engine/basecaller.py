@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from threading import Event, Lock
@@ -18,7 +19,8 @@ from numpy.typing import NDArray
 from .backends import choose_hardware
 from .calls import Call
 from .chemistry import Chemistry
-from .errors import Cancelled, InputError
+from .decode import Search, beam_search
+from .errors import Cancelled, InputError, UsageError
 from .finish import Finisher
 from .model import SHIPPED, Model, find_models, nearest_model
 from .pipeline import Called, Heartbeat, Pipeline
@@ -156,9 +158,17 @@ class Basecaller:
             if model.name not in self._schedulers:
                 logger.info("using the model %s", model.name)
                 slots, batch_size = self.hardware.slots(model, self.settings)
-                scheduler = Scheduler(model, slots, batch_size, self.settings.beam, self._pool)
+                scheduler = Scheduler(model, slots, batch_size, self._search(model), self._pool)
                 self._schedulers[model.name] = scheduler
             return self._schedulers[model.name]
+
+    def _search(self, model: Model) -> Search:
+        paths = self.settings.consensus
+        if paths is None:
+            paths = 0 if self.hardware.gpus else model.consensus
+        if paths and model.head != "crf":
+            raise UsageError(f"consensus needs a CRF head, which {model.name} does not have")
+        return partial(beam_search, width=self.settings.beam, paths=paths)
 
 
 def _raw_signal(signal: object) -> NDArray[np.int16]:

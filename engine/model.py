@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .chemistry import Suitability
-from .decode import Calibration
+from .decode import MAX_PATHS, Calibration
 from .errors import ModelError, first_line
 from .signal import SCALINGS
 
@@ -35,6 +35,8 @@ class Model:
     scaling: str
     rescaler: bool
     """Whether a second, tiny graph corrects the scaling of short reads."""
+    consensus: int
+    """The default of the setting of that name, on the CPU."""
     stride: int
     window: int
     overlap: int
@@ -56,6 +58,7 @@ class Model:
             values: dict[str, Any] = {key: table[key] for key in plain}
             values |= {key: int(table[key]) for key in sizes}
             values["rescaler"] = table.get("rescaler", False)
+            values["consensus"] = int(table.get("consensus", 0))
             scale, bias = (float(table["calibration"][key]) for key in ("scale", "bias"))
             suitability = Suitability.from_dict(table["chemistry"])
             model = cls(
@@ -64,6 +67,7 @@ class Model:
             rules = {
                 f"scaling is {' or '.join(SCALINGS)}": model.scaling in SCALINGS,
                 "the name looks like my_model@v1.0.0": re.fullmatch(NAME_PATTERN, model.name),
+                f"consensus is 0 to {MAX_PATHS}": 0 <= model.consensus <= MAX_PATHS,
                 "overlap is at most half the window": 0 <= 2 * model.overlap <= model.window > 0,
                 "window is a multiple of length_step, and the others of stride": not (
                     model.window % model.length_step

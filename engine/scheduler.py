@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .backends.slot import OpenSlot, Slot
-from .decode import Posterior, beam_search
+from .decode import Posterior, Search
 from .errors import Cancelled, DeviceMemoryError
 from .model import Model
 from .rescaling import Scaler
@@ -65,13 +65,18 @@ class Scheduler:
     """Each slot has a thread, which takes the next batch as soon as it is free."""
 
     def __init__(
-        self, model: Model, slots: Sequence[OpenSlot], batch_size: int, beam: int, pool: Executor
+        self,
+        model: Model,
+        slots: Sequence[OpenSlot],
+        batch_size: int,
+        search: Search,
+        pool: Executor,
     ) -> None:
         self.model, self.batch_size = model, batch_size
         self.scaler = Scaler(model)
         self.depth = 2 * len(slots)
         """How many batches a caller should keep in flight, for no slot ever to wait."""
-        self._beam, self._pool = beam, pool
+        self._search, self._pool = search, pool
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._lock = Lock()
         self._closed = False
@@ -135,7 +140,7 @@ class Scheduler:
 
         def decode(posterior: Posterior, first: int) -> None:
             rows, frames = slice(first, first + len(posterior)), slice(posterior.shape[1])
-            bases, errors = beam_search(posterior, windows.frames[rows], self._beam)
+            bases, errors = self._search(posterior, windows.frames[rows])
             decoded.bases[rows, frames] = bases
             decoded.qualities[rows, frames] = self.model.calibration.phred(errors) + 0.5
 

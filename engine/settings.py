@@ -1,11 +1,11 @@
 """How to call reads: on what hardware, and what to do with each call."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypedDict
 
-from .decode import DEFAULT_BEAM
+from .decode import DEFAULT_BEAM, MAX_PATHS
 from .errors import UsageError
 
 MAX_BEAM = 128
@@ -30,6 +30,9 @@ class Settings:
     streams: int = 4
     """CUDA streams on each GPU."""
     beam: int = DEFAULT_BEAM
+    consensus: int | None = field(default=None, kw_only=True)
+    """Paths to whose consensus each call is edited. None is the model's own number on the CPU,
+    and 0 on a GPU, which the host could not keep up with."""
     force_model: bool = False
     """Call reads even of a chemistry that the model is not for."""
     trim: bool = True
@@ -45,12 +48,13 @@ class Settings:
     def __post_init__(self) -> None:
         ranges = {
             "beam": (1, MAX_BEAM),
+            "consensus": (0, MAX_PATHS),
             "threads": (0, MAX_THREADS),
             "batch_size": (0, MAX_BATCH),
             "streams": (1, 32),
         }
         for name, (least, most) in ranges.items():
-            if not least <= getattr(self, name) <= most:
+            if not least <= (getattr(self, name) or 0) <= most:
                 raise UsageError(f"{name.replace('_', ' ')} must be from {least} to {most}")
         if self.precision not in ("auto", "fp16", "fp32"):
             raise UsageError("precision is auto, fp16 or fp32; INT8 models come from `export`")
@@ -72,6 +76,7 @@ class Options(TypedDict, total=False):
     batch_size: int
     streams: int
     beam: int
+    consensus: int | None
     force_model: bool
     trim: bool
     split: bool

@@ -35,6 +35,8 @@ from .int8 import to_int8
 from .sources import Source
 
 WINDOW_FRAMES, OVERLAP_FRAMES = 768, 48
+CONSENSUS_PATHS, CONSENSUS_PARAMETERS = 64, 1_000_000
+"""Beside a network of this size, the consensus of that many paths takes little of the time."""
 TOLERANCES = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.25}
 """On the mean total variation between a frame's posteriors."""
 FP32_SCORE_TOLERANCE = 0.01
@@ -48,12 +50,17 @@ class Exported:
     """On the validation windows, by precision: FP32's, and the exported one's."""
 
 
+def _parameters(network: Network) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())
+
+
 def _description(source: Source, name: str, tier: str, precision: str) -> str:
     config = source.network.config
     # Attention over a whole window learns its positions, so that window's length is fixed.
     frames = (
         -(-WINDOW_FRAMES // config.span) * config.span if config.span else source.trained_frames
     )
+    costly = config.head == "crf" and _parameters(source.network) >= CONSENSUS_PARAMETERS
     return tomli_w.dumps(
         {
             "format_version": FORMAT_VERSION,
@@ -63,6 +70,7 @@ def _description(source: Source, name: str, tier: str, precision: str) -> str:
             "head": config.head,
             "scaling": source.scaling,
             "rescaler": RESCALER in source.pore_files,
+            "consensus": CONSENSUS_PATHS if costly else 0,
             "stride": config.stride,
             "window": frames * config.stride,
             "overlap": min(OVERLAP_FRAMES, frames // 2) * config.stride,
@@ -146,6 +154,5 @@ def export_model(
             for kind, graph in graphs.items()
             if source.signal is not None
         }
-        parameters = sum(parameter.numel() for parameter in network.parameters())
-        (folder / CARD).write_text(model_card(model, parameters, identities), "utf-8")
+        (folder / CARD).write_text(model_card(model, _parameters(network), identities), "utf-8")
     return Exported(name, distance, identities)

@@ -21,9 +21,13 @@ def search_crf(
     bases: NDArray[np.uint8],
     errors: NDArray[np.float32],
     steady: bool = False,
+    paths: int = 0,
 ) -> None:
     """The same, from what `crf.move_posterior` gives, or its 8-bit codes.
 
     `steady` also weighs a path by the root of each of its states' probability. That favours the
     bases on which many sequences agree, and so makes fewer errors than the likeliest one does.
+
+    With `paths`, which is rounded up to a multiple of 32, the call is then edited towards the
+    consensus of that many paths from the posterior.
     """

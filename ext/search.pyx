@@ -7,7 +7,7 @@ probabilities, rescaled each frame.
 from libc.math cimport sqrtf
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memset
+from libc.string cimport memmove, memset
 
 include "vector.pxi"
 
@@ -53,6 +53,9 @@ cdef inline float _value(const probability* values, Py_ssize_t i) noexcept nogil
         return CODE_TO_PROBABILITY[values[i]]
 
 
+include "consensus.pxi"
+
+
 cdef struct Search:
     Node* nodes
     int node_count
@@ -62,6 +65,8 @@ cdef struct Search:
     uint64_t* keys
     int count, next_count, stays, width
     float cut
+    Paths paths
+    Letter* letters
 
 
 cdef inline int _add_node(Search* s, int parent, int base, int frame) noexcept nogil:
@@ -277,9 +282,7 @@ cdef void _search_crf(
     # Any state may start the window; the likeliest ones begin a trie each.
     s.node_count = 0
     for state in range(states):
-        total = 0
-        for move in range(5):
-            total += _value(posterior, move * states + state)
+        total = _occupancy(posterior, states, state)
         s.next[state] = Beam(_add_node(s, -1, 0, -1), 0, 0, state, total, 0, 0)
     s.beams[0], s.count, s.next_count = s.next[0], 1, states
     _keep_best(s, 0)
@@ -308,13 +311,17 @@ cdef void _search_crf(
                 likely &= likely - 1
                 _extend(s, i, move, move * quarter + (state >> 2), moves[1 + move] * share)
         _keep_best(s, frame)
-    _rate_bases(posterior, frames, states, _trace(s, frames, bases), bases, errors, s.emitted)
+    state = _trace(s, frames, bases)
+    _rate_bases(posterior, frames, states, state, bases, errors, s.emitted)
+    if s.paths.count:
+        _seek_consensus(&s.paths, s.letters, posterior, frames, states, bases, errors)
+        _rate_bases(posterior, frames, states, state, bases, errors, s.emitted)
 
 
 cdef class _Workspace:
     cdef Search search
 
-    def __cinit__(self, Py_ssize_t frames, int width, float cut, int states):
+    def __cinit__(self, Py_ssize_t frames, int width, float cut, int states, int paths=0):
         if not 1 <= width <= MAX_WIDTH:
             raise ValueError(f"the beam width must be from 1 to {MAX_WIDTH}")
         self.search.width, self.search.cut = width, cut
@@ -325,12 +332,24 @@ cdef class _Workspace:
         if not (self.search.nodes and self.search.beams and self.search.emitted and self.search.keys):
             raise MemoryError
         self.search.next = self.search.beams + width
+        if paths > 0:
+            self._hold_paths(frames, (paths + LANES - 1) // LANES * LANES)
+
+    cdef _hold_paths(self, Py_ssize_t frames, int count):
+        cdef Py_ssize_t size = (frames + 1) * count
+        cdef uint32_t* words = <uint32_t*>malloc((3 * size + count) * sizeof(uint32_t))
+        self.search.paths = Paths(count, words, words + size, words + 2 * size, <int32_t*>words + 3 * size)
+        self.search.letters = <Letter*>malloc(frames * sizeof(Letter))
+        if not (words and self.search.letters):
+            raise MemoryError
 
     def __dealloc__(self):
         free(self.search.nodes)
         free(self.search.beams)
         free(self.search.emitted)
         free(self.search.keys)
+        free(self.search.paths.low)
+        free(self.search.letters)
 
 
 cdef _check(windows, frames, const int32_t[::1] lengths, uint8_t[:, ::1] bases, float[:, ::1] errors):
@@ -357,13 +376,13 @@ def search_ctc(
 
 def search_crf(
     const probability[:, :, ::1] posterior, const int32_t[::1] lengths, int width, float cut,
-    uint8_t[:, ::1] bases, float[:, ::1] errors, bint steady=False,
+    uint8_t[:, ::1] bases, float[:, ::1] errors, bint steady=False, int paths=0,
 ):
     if posterior.shape[2] not in (80, 320, 1280, 5120):
         raise ValueError("the scores do not make a CRF of 2 to 5 bases")
     _check(posterior.shape[0], posterior.shape[1], lengths, bases, errors)
     cdef int states = posterior.shape[2] // 5
-    cdef _Workspace space = _Workspace(posterior.shape[1], width, cut, states)
+    cdef _Workspace space = _Workspace(posterior.shape[1], width, cut, states, paths)
     cdef Py_ssize_t i
     with nogil:
         for i in range(lengths.shape[0]):

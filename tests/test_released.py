@@ -1,11 +1,12 @@
 """What each release stored still opens. `released/VERSION` was written by that version."""
 
 import hashlib
+import json
 import shutil
 from threading import Event
 
 import pytest
-from catcaller.engine import Basecaller, Cancelled, Settings, basecall_run
+from catcaller.engine import Basecaller, Cancelled, OutputError, Settings, basecall_run
 from catcaller.engine.model import find_models
 from catcaller.training.checkpoints import Checkpoint
 from catcaller.training.corpus import Corpus
@@ -67,6 +68,12 @@ def test_a_run_goes_on_with_the_model_that_it_began_with(tmp_path, caller, warm)
     stop.set()
     with pytest.raises(Cancelled):
         basecall_run(EXAMPLE, tmp_path / "broken", first, cancel=stop)
+    description = tmp_path / "broken/.catcaller/run.json"
+    stored = json.loads(description.read_text())
+    del stored["settings"]["consensus"]
+    description.write_text(json.dumps(stored))
+    with pytest.raises(OutputError, match=r"other settings \(consensus\)"):
+        basecall_run(EXAMPLE, tmp_path / "broken", Settings(device="cpu", consensus=32))
     manifest = basecall_run(
         EXAMPLE, tmp_path / "broken", caller if warm else Settings(device="cpu")
     )

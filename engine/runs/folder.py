@@ -106,7 +106,7 @@ def _file_digest(path: str | Path | None) -> str | None:
 def fingerprint(settings: Settings, job: Job) -> dict[str, Any]:
     """All that decides the records. Devices and threads may change from one attempt to the next."""
     kit = load_kit(settings.kit, settings.barcode_sequences) if settings.kit else None
-    plain = ("beam", "precision", "force_model", "trim", "split", "barcode_both_ends")
+    plain = ("beam", "consensus", "precision", "force_model", "trim", "split", "barcode_both_ends")
     return {
         "models": {model.name: model.sha256 for model in find_models(settings.model)},
         **{name: getattr(settings, name) for name in plain},

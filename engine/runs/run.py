@@ -44,9 +44,9 @@ def _describe(
     with folder.locked("start", wait=True):
         stored = folder.read_description()
         if stored:
-            differing = [
-                key for key, value in stored["settings"].items() if wanted["settings"][key] != value
-            ]
+            # A setting that is newer than the folder has None as its default.
+            began = stored["settings"]
+            differing = [key for key, now in wanted["settings"].items() if began.get(key) != now]
             differing += ["inputs"] * (not set(stored["inputs"]) <= set(wanted["inputs"]))
             if stored["shards"] > 1 and stored["files"] != listing(parts):
                 differing.append("input files, which cannot change once they are dealt to shards")

@@ -159,6 +159,7 @@ def test_output_that_cannot_be_written_is_one_line(emit, cause):
         "--watch",
         "-x gpu",
         "--beam 0",
+        "--consensus -1",
         "--kit-name nope",
         "--shard 0/2 -o x",
         "--reference r --emit-fastq",

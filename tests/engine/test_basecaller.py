@@ -60,11 +60,24 @@ def test_the_shipped_model_keeps_its_accuracy_and_calibration():
     assert np.mean(identities) >= 88
 
 
-def test_calls_do_not_depend_on_batch_threads_or_neighbours(caller, example_reads):
-    expected = contents(caller.call(example_reads[:5]))
+@pytest.mark.parametrize("consensus", [0, 32])
+def test_calls_do_not_depend_on_batch_threads_or_neighbours(example_reads, consensus):
+    with Basecaller(device="cpu", consensus=consensus) as caller:
+        expected = contents(caller.call(example_reads[:5]))
     for threads, batch in ((1, 1), (3, 7)):
-        with Basecaller(device="cpu", threads=threads, batch_size=batch) as other:
+        with Basecaller(
+            device="cpu", threads=threads, batch_size=batch, consensus=consensus
+        ) as other:
             assert contents(other.call(example_reads[4::-1]))[::-1] == expected
+
+
+def test_the_consensus_makes_fewer_errors(caller, truths):
+    with Basecaller(device="cpu", consensus=64) as careful:
+        plain, edited = (
+            np.mean([identity(call.sequence, truths[call.read_id]) for call in each.call(EXAMPLE)])
+            for each in (caller, careful)
+        )
+    assert edited > plain
 
 
 def test_windows_cover_every_frame_with_the_reads_own_samples(model, random):
@@ -219,6 +232,7 @@ def test_arrays_must_be_raw_signal(caller, long_signal):
         ("scores_per_frame = 320", "scores_per_frame = 80", "does not give"),
         ("stride = 5", "stride = 0", "not a model folder"),
         ('scaling = "quantile"', "", "lacks"),
+        ("stride = 5", "consensus = -1\nstride = 5", "consensus is"),
     ],
 )
 def test_a_bad_model_is_refused_on_load(model, tmp_path, old, new, message):

@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import shutil
 import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
@@ -142,6 +143,18 @@ def test_the_tensorrt_back_end_calls_as_the_cpu_does_and_frees_all(two_gpus, cal
         assert identity(call.sequence, expected.sequence) > 0.96
         assert call.mean_qscore == pytest.approx(expected.mean_qscore, abs=0.3)
     assert (two_gpus.used, two_gpus.pushed) == (0, 0)
+
+
+def test_a_models_consensus_is_for_the_cpu_unless_asked_for(two_gpus, model, tmp_path, long_signal):
+    folder = shutil.copytree(model.path, tmp_path / "model")
+    (folder / "model.toml").write_text("consensus = 32\n" + (folder / "model.toml").read_text())
+
+    def called(device, consensus):
+        with Basecaller(folder, device=device, streams=1, consensus=consensus) as caller:
+            return next(caller.call(long_signal[:7000])).sequence
+
+    assert called("cpu", None) == called("cpu", 32) != called("cpu", 0)
+    assert called("cuda:0", None) == called("cuda:0", 0) != called("cuda:0", 32)
 
 
 def test_a_gpu_that_computes_wrongly_is_caught_before_any_read(

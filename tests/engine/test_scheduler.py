@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from catcaller.engine import Cancelled, DeviceError, Read
 from catcaller.engine.backends.onnx_cpu import CpuSlot
+from catcaller.engine.decode import beam_search
 from catcaller.engine.errors import DeviceMemoryError
 from catcaller.engine.pipeline import Called, Pipeline
 from catcaller.engine.scheduler import Scheduler
@@ -60,7 +61,7 @@ class Devices:
     def running(self, reads, batch=4):
         with ThreadPoolExecutor(2) as pool:
             slots = [partial(self.slot, device) for device in (0, 1, 2)] * 2
-            self.scheduler = Scheduler(self.model, slots, batch, 3, pool)
+            self.scheduler = Scheduler(self.model, slots, batch, beam_search, pool)
             try:
                 outcomes = Pipeline(
                     lambda read: self.scheduler, lambda call, read: [call], pool

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from catcaller.engine import Basecaller, ModelError
+from catcaller.engine import Basecaller, ModelError, UsageError
 from catcaller.engine.backends.onnx_cpu import CpuNetwork
 from catcaller.engine.model import Model, shipped_models
 from catcaller.export import folder
@@ -41,6 +41,9 @@ def test_every_kind_of_network_exports_and_calls(
     )
     with Basecaller(tmp_path / "model", device="cpu") as caller:
         assert len(next(caller.call(long_signal[:5000])).moves) > 900
+    if head == "ctc":
+        with pytest.raises(UsageError, match="CRF"):
+            Basecaller(tmp_path / "model", device="cpu", consensus=32)
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])

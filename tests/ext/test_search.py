@@ -1,8 +1,10 @@
 """Both searches, and the CRF passes, against enumeration of every path."""
 
 from collections import Counter
+from functools import partial
 from itertools import groupby, product
 
+import edlib
 import numpy as np
 import pytest
 from catcaller.ext.crf import move_posterior
@@ -59,8 +61,30 @@ def test_crf_passes_and_search_agree_with_enumeration(seed):
     assert spelled(found) == steady.most_common(1)[0][0][1]
 
 
+def test_the_consensus_has_fewer_expected_errors_than_the_likeliest_sequence():
+    gains = []
+    for seed in range(12):
+        scores = np.random.default_rng(seed).normal(0, 1.5, (5, 80)).astype(np.float32)
+        posterior, totals = np.empty_like(scores), Counter()
+        move_posterior(scores, posterior)
+        for _, moves, _, weight in crf_paths(scores, 16):
+            totals[bytes(filter(None, moves))] += weight
+        likeliest, consensus = (
+            np.average(
+                [edlib.align(call, sequence)["editDistance"] for sequence in totals],
+                weights=list(totals.values()),
+            )
+            for paths in (0, 1024)
+            for call in [bytes(spelled(search(search_crf, posterior, 64, paths=paths)[0]))]
+        )
+        gains.append(likeliest - consensus)
+    assert min(gains) > -0.03
+    assert np.mean(gains) > 0.05
+
+
+@pytest.mark.parametrize("paths", [0, 1, 64])
 @pytest.mark.parametrize("states", [16, 64, 256, 1024])
-def test_a_planted_path_comes_back_with_its_frames_and_high_quality(states, random):
+def test_a_planted_path_comes_back_with_its_frames_and_high_quality(states, paths, random):
     moves = random.integers(1, 5, 3000) * (random.random(3000) < 0.5)
     scores, state = np.full((3000, 5 * states), -5, np.float32), 0
     for frame, move in enumerate(moves):
@@ -70,9 +94,26 @@ def test_a_planted_path_comes_back_with_its_frames_and_high_quality(states, rand
     move_posterior(scores, posterior)
     codes = np.rint(-CODES_PER_NAT * np.log(posterior + 1e-30)).clip(0, 255).astype(np.uint8)
     for values in (posterior, codes):
-        bases, errors = search(search_crf, values, 3, 0.01)
+        bases, errors = search(search_crf, values, 3, 0.01, paths=paths)
         np.testing.assert_array_equal(bases, moves)
         assert np.median(errors[moves > 0]) < 0.01
+
+
+@pytest.mark.parametrize("frames", [1, 2, 40, 700])
+@pytest.mark.parametrize("stay", [-9, 0, 9])
+def test_the_consensus_keeps_to_its_frames_however_crowded_or_empty(frames, stay, random):
+    scores = random.normal(0, 1, (frames, 320)).astype(np.float32)
+    scores[:, :64] += stay
+    posterior = np.empty_like(scores)
+    move_posterior(scores, posterior)
+    bases, errors = np.full((1, frames + 9), 7, np.uint8), np.full((1, frames + 9), 7, np.float32)
+    search_crf(posterior[None], np.array([frames], np.int32), 3, 0.01, bases, errors, paths=32)
+    assert bases[0, :frames].max() <= 4
+    assert errors[0, :frames].max() <= 1
+    assert set(bases[0, frames:]) == set(errors[0, frames:]) == {7}
+    assert np.count_nonzero(bases[0, :frames]) == pytest.approx(
+        posterior[:, 64:].sum(), abs=1 + 0.2 * frames
+    )
 
 
 def test_ctc_gives_frames_and_errors():
@@ -84,6 +125,9 @@ def test_ctc_gives_frames_and_errors():
 
 
 @pytest.mark.parametrize("value", [0, np.nan])
-@pytest.mark.parametrize(("function", "columns"), [(search_ctc, 5), (search_crf, 320)])
+@pytest.mark.parametrize(
+    ("function", "columns"),
+    [(search_ctc, 5), (search_crf, 320), (partial(search_crf, paths=32), 320)],
+)
 def test_scores_without_meaning_give_no_bases(function, columns, value):
     assert not search(function, np.full((50, columns), value, np.float32), 3, 0.01)[0].any()
