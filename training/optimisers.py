@@ -59,5 +59,5 @@ def learning_rate(recipe: Recipe, width: int, step: int, progress: float) -> flo
     """For the 1-based `step`, when the fraction `progress` of the budget is spent."""
     if recipe.schedule == "paper":
         return width**-0.5 * min(step**-0.5, step * PAPER_WARMUP_STEPS**-1.5)
-    decay = min(1.0, 0.01 + (1 - progress) / recipe.decay_fraction)
+    decay = min(1.0, recipe.final_share + (1 - progress) / recipe.decay_fraction)
     return recipe.learning_rate * min(step / recipe.warmup_steps, decay)

@@ -28,6 +28,8 @@ class Recipe:
     warmup_steps: int = 50
     decay_fraction: float = 0.7
     """The last part of the budget, over which the linear schedule falls."""
+    final_share: float = 0.01
+    """The share of the learning rate that is left at the end, for a later stage to go on from."""
     precision: Literal["mixed", "fp32"] = "mixed"
     compile: bool = False
     seed: int = 0
@@ -71,6 +73,8 @@ class Recipe:
             raise UsageError("budgets, seeds and weights are numbers from 0 up")
         if not 0 <= recipe.replay < 1:
             raise UsageError("replay is a share from 0 to under 1")
+        if not 0 <= recipe.final_share <= 1:
+            raise UsageError("final_share is from 0 to 1")
         if recipe.window % recipe.network.length_step:
             multiple = recipe.network.length_step // recipe.network.stride
             raise UsageError(f"window_frames must be a multiple of {multiple}")

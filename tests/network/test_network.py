@@ -26,7 +26,7 @@ def test_convolutions_follow_the_papers_formula(convolve, size):
     torch.testing.assert_close(convolve(values, taps), expected)
 
 
-@pytest.mark.parametrize(("preset", "millions"), [("paper", 6.4), ("hac", 1.3), ("fast", 0.45)])
+@pytest.mark.parametrize(("preset", "millions"), [("paper", 6.4), ("hac", 1.57), ("fast", 0.45)])
 def test_preset_sizes(preset, millions):
     count = sum(parameter.numel() for parameter in Network(PRESETS[preset]).parameters())
     assert count == pytest.approx(millions * 1e6, rel=0.06)

@@ -49,6 +49,13 @@ def test_the_paper_preset_has_the_papers_schedule():
     assert (recipe.window, recipe.network.dropout, recipe.network.head) == (2048, 0.1, "ctc")
 
 
+def test_the_linear_schedule_warms_up_holds_and_falls_to_its_final_share():
+    settings = {"learning_rate": 1, "warmup_steps": 10, "decay_fraction": 0.5, "final_share": 0.2}
+    recipe = preset_recipe("fast").changed(settings)
+    rates = [learning_rate(recipe, 128, step, step / 100) for step in (5, 50, 80, 100)]
+    assert rates == pytest.approx([0.5, 1, 0.6, 0.2])
+
+
 def test_batched_muon_steps_as_pytorchs_does():
     torch.manual_seed(0)
     start, gradients, results = torch.randn(3, 24, 16), torch.randn(2, 3, 24, 16), []
