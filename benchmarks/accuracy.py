@@ -1,9 +1,11 @@
-"""A model on the test reads: identity, calibration, precision, seams and short reads.
+"""A model on the test reads: identity, calibration, precision, consensus, seams and short reads.
 
 python benchmarks/accuracy.py [MODEL]
 """
 
 import sys
+import time
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,9 @@ from catcaller.engine.call_files import Record
 from catcaller.engine.calls import PHRED_LETTERS
 from catcaller.engine.finish.align import load_aligner
 from catcaller.engine.finish.barcodes import reverse_complement
-from catcaller.engine.model import Model
+from catcaller.engine.model import Model, find_models
+from catcaller.engine.settings import Options
+from catcaller.export.folder import CONSENSUS_PATHS
 from catcaller.training.evaluation import Evaluation, evaluate
 from catcaller.training.labels import MAX_GAP
 from catcaller.training.sequence import Columns, encode
@@ -82,26 +86,34 @@ def short_read_errors(
 
 def main(name: str | Path) -> None:
     require_data()
-    identities: dict[str, list[float]] = {"auto": [], "fp16": []}
+    paths = 0 if find_models(name)[0].consensus else CONSENSUS_PATHS
+    variants: dict[str, Options] = {
+        "default": {},
+        "fp16": {"precision": "fp16"},
+        "consensus": {"consensus": paths},
+    }
+    identities, seconds = defaultdict(list), defaultdict(float)
     seams, short = np.zeros((2, 2)), np.zeros(3)
     for test_set, path in TEST_SETS.items():
         reads, aligner = list(open_reads(path)), load_aligner(REFERENCES / f"{test_set}.fa.gz")
-        for precision, found in identities.items():
-            with Basecaller(
-                name, device="cpu", precision=precision, trim=False, split=False
-            ) as caller:
+        for variant, options in variants.items():
+            with Basecaller(name, device="cpu", trim=False, split=False, **options) as caller:
+                began = time.process_time()
                 calls = list(caller.call(reads))
-                found.append((result := score(calls, aligner)).median_identity)
-                if precision == "auto":
-                    show(f"{test_set}: median identity", found[-1], "%")
+                seconds[variant] += time.process_time() - began
+                identities[variant].append((result := score(calls, aligner)).median_identity)
+                if variant == "default":
+                    show(f"{test_set}: median identity", result.median_identity, "%")
                     show(
                         f"{test_set}: qscore away from real", abs(result.qscore_offset or 0), most=1
                     )
                     seams += seam_errors(calls, aligner, caller.models[0])
                     short += short_read_errors(caller, reads, calls, aligner)
-    mean, half = (float(np.mean(found)) for found in identities.values())
+    mean, half, other = (float(np.mean(found)) for found in identities.values())
     show("mean identity", mean, "%", least=92.0 if name == "hac" else 90.4)
     show("FP16 away from FP32", abs(mean - half), "points", most=0.1)
+    show(f"mean identity with --consensus {paths}", other, "%")
+    show("  its CPU time over the default's", seconds["consensus"] / seconds["default"], "times")
     for place, (wrong, columns) in zip(("away from joins", "at joins"), seams.T, strict=True):
         show(f"errors {place}, in {columns:,.0f} columns", 100 * wrong / columns, "%")
     show("edits in 300-base stretches of long reads", 100 * short[0] / short[2], "%")

@@ -40,14 +40,15 @@ def test_the_example_is_called_in_order(caller, truths):
 
 
 @needs_data
-def test_the_shipped_model_keeps_its_accuracy_and_calibration():
+@pytest.mark.parametrize(("tier", "least"), [("fast", 90.4), ("hac", 92.0)])
+def test_a_shipped_model_keeps_its_accuracy_and_calibration(tier, least):
     from catcaller.engine.call_files import Record
     from catcaller.engine.calls import PHRED_LETTERS
     from catcaller.engine.finish.align import load_aligner
     from catcaller.training.evaluation import evaluate
 
     identities = []
-    with Basecaller(device="cpu", trim=False, split=False) as caller:
+    with Basecaller(tier, device="cpu", trim=False, split=False) as caller:
         for name in ("klebsiella", "ecoli.pod5", "yeast.pod5"):
             calls = caller.call(DATA / "r9" / "test" / name)
             records = [
@@ -57,7 +58,7 @@ def test_the_shipped_model_keeps_its_accuracy_and_calibration():
             found = evaluate(records, load_aligner(DATA / "refs" / f"{name.split('.')[0]}.fa.gz"))
             identities.append(found.median_identity)
             assert abs(found.qscore_offset) < 1
-    assert np.mean(identities) >= 88
+    assert np.mean(identities) >= least
 
 
 @pytest.mark.parametrize("consensus", [0, 32])

@@ -25,7 +25,7 @@ def scaling_error(model, reads, samples):
 
 
 @needs_data
-@pytest.mark.parametrize("tier", ["fast"])
+@pytest.mark.parametrize("tier", ["fast", "hac"])
 @pytest.mark.parametrize("samples", [900, 2700])
 def test_a_short_read_is_scaled_more_as_a_long_one_would_be(tier, samples):
     """On a run that the rescaler was not fitted to."""
