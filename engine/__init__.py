@@ -11,6 +11,7 @@ from .errors import (
     InputError,
     ModelError,
     OutputError,
+    SkippedInput,
     UsageError,
 )
 from .readers import open_reads
@@ -43,6 +44,7 @@ __all__ = [
     "RunInfo",
     "Settings",
     "Skipped",
+    "SkippedInput",
     "UsageError",
     "__version__",
     "basecall_run",

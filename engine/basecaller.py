@@ -10,22 +10,25 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 from threading import Event, Lock
-from typing import Any, Self, TypeVar, Unpack
+from types import NoneType
+from typing import Any, NoReturn, Self, TypeVar, Unpack
 from uuid import uuid4
+from weakref import WeakSet, finalize
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .arguments import check_callbacks, check_type, wrong_type
 from .backends import choose_hardware
 from .calls import Call
 from .chemistry import Chemistry
 from .decode import Search, beam_search
-from .errors import Cancelled, InputError, UsageError
+from .errors import Cancelled, InputError, SkippedInput, UsageError
 from .finish import Finisher
 from .model import SHIPPED, Model, find_models, nearest_model
 from .pipeline import Called, Heartbeat, Pipeline
 from .readers import PathLike, ReaderProcess, find_parts
-from .reads import Read, Skipped
+from .reads import Read, RunInfo, Skipped
 from .scheduler import Scheduler
 from .settings import Options, Settings
 from .tally import Progress, Tally
@@ -34,28 +37,44 @@ logger = logging.getLogger(__name__)
 
 Other = TypeVar("Other")
 Input = PathLike | Read | NDArray[np.integer[Any]]
+INPUT_KINDS = "a path, a catcaller Read, or a NumPy array of raw signal"
 
 
 class Basecaller:
-    """See `Settings` for the options. Close it, or use it in a `with` block, when done."""
+    """See `Settings` for the options. Closing it, or a `with` block, frees its threads at once."""
 
     def __init__(self, model: str | Path = "fast", **options: Unpack[Options]) -> None:
+        if unknown := sorted(options.keys() - Options.__annotations__):
+            known = ", ".join(Options.__annotations__)
+            raise UsageError(f"there is no option '{unknown[0]}': the options are {known}")
         self.settings = Settings(model, **options)
-        self.models = find_models(model)
+        self.models = find_models(self.settings.model)
         self.finisher = Finisher(self.settings)
         self.hardware = choose_hardware(self.settings, self.models[0])
-        self._pool = ThreadPoolExecutor(self.settings.cores, "catcaller-host")
         self._schedulers: dict[str, Scheduler] = {}
-        self._lock = Lock()
         self._closed = False
+        self._made_in = os.getpid()
+        self._start()
+        _callers.add(self)
+        finalize(self, _stop, self._schedulers)
         self._said_unstated = False
         logger.info("calling on %s", self.hardware)
         # A user's own model is checked at once. Of the shipped ones, the reads decide which load.
         if not self.models[0].path.is_relative_to(SHIPPED):
             self._scheduler(self.models[0])
 
+    def _start(self) -> None:
+        """Also in a forked child, which has none of its parent's threads."""
+        self._pool = ThreadPoolExecutor(self.settings.cores, "catcaller-host")
+        self._lock = Lock()
+        self._schedulers.clear()
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError("a Basecaller cannot be copied or pickled: send its `settings` instead")
+
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
+        check_type("settings", settings, Settings)
         return cls(**vars(settings))
 
     @property
@@ -87,26 +106,45 @@ class Basecaller:
     ) -> Generator[Call]:
         """Call files, folders, reads or bare arrays of raw signal, lazily and in order.
 
-        What cannot be called is logged, and passed to `on_skip`.
+        What cannot be called is logged, and passed to `on_skip`. Without one, it raises
+        `SkippedInput` after the last good read.
         """
-        single = isinstance(inputs, str | os.PathLike | Read) or (
-            isinstance(inputs, np.ndarray) and inputs.ndim < 2
-        )
-        tally = Tally(on_progress)
-        items = _reads_of([inputs] if single else inputs)  # pyright: ignore[reportArgumentType]
-        with closing(items), closing(self.outcomes(items, cancel)) as outcomes:
-            for outcome in outcomes:
-                tally.add(outcome)
-                if isinstance(outcome, Called):
-                    yield from outcome.calls
-                elif isinstance(outcome, Skipped) and on_skip:
-                    on_skip(outcome)
+        check_callbacks(on_skip=on_skip, on_progress=on_progress)
+        if cancel is not None and not hasattr(cancel, "is_set"):
+            raise wrong_type("cancel", cancel, "a threading.Event")
+        return self._calls(_reads_of(_as_inputs(inputs)), on_skip, Tally(on_progress), cancel)
+
+    def _calls(
+        self,
+        items: Generator[object],
+        on_skip: Callable[[Skipped], None] | None,
+        tally: Tally,
+        cancel: Event | None,
+    ) -> Generator[Call]:
+        try:
+            with closing(items), closing(self.outcomes(items, cancel)) as outcomes:
+                for outcome in outcomes:
+                    tally.add(outcome)
+                    if isinstance(outcome, Called):
+                        yield from outcome.calls
+                    elif isinstance(outcome, Skipped) and on_skip is not None:
+                        on_skip(outcome)
+        except SkippedInput as error:  # From `open_reads`: one error should name everything.
+            if on_skip is None:
+                error.skipped += tally.skips
+            raise
         tally.report()
+        if on_skip is None and (skipped := list(tally.skips)):
+            raise SkippedInput(skipped)
 
     def outcomes(
         self, items: Iterable[Read | Other], cancel: Event | None = None
     ) -> Generator[Called | Skipped | Heartbeat | Other]:
         """The lower level of `call`: one outcome for each read, and other items as they came."""
+
+        began_in = os.getpid()
+        if self.hardware.gpus and began_in != self._made_in:
+            raise UsageError("CUDA does not outlive a fork: make the Basecaller after forking")
 
         def check() -> None:
             if self._closed or (cancel and cancel.is_set()):
@@ -122,6 +160,8 @@ class Basecaller:
                 for outcome in outcomes:
                     check()
                     yield outcome
+                    if os.getpid() != began_in:
+                        raise UsageError("a call that began before a fork cannot go on after it")
             except RuntimeError:  # The pool's answer to work that arrives during close().
                 check()
                 raise
@@ -171,15 +211,53 @@ class Basecaller:
         return partial(beam_search, width=self.settings.beam, paths=paths)
 
 
-def _raw_signal(signal: object) -> NDArray[np.int16]:
-    if not isinstance(signal, np.ndarray) or signal.ndim != 1 or signal.dtype.kind not in "iu":
-        raise InputError(
-            "an input is a path, a Read, or a flat array of raw integer signal (not pA)"
-        )
+_callers: WeakSet[Basecaller] = WeakSet()
+
+
+def _restart_callers() -> None:
+    for caller in _callers:
+        caller._start()
+
+
+os.register_at_fork(after_in_child=_restart_callers)
+
+
+def _stop(schedulers: dict[str, Scheduler]) -> None:
+    """Or the threads of a caller that was dropped unclosed would hold its models for ever."""
+    for scheduler in schedulers.values():
+        scheduler.stop()
+
+
+def _as_inputs(inputs: Any) -> Iterable[Input]:
+    if isinstance(inputs, str | os.PathLike | Read) or (
+        isinstance(inputs, np.ndarray) and inputs.ndim < 2 and inputs.dtype.kind not in "OU"
+    ):
+        return [inputs]
+    try:
+        return iter(inputs)
+    except TypeError:
+        raise wrong_type("an input", inputs, INPUT_KINDS) from None
+
+
+def _raw_signal(signal: NDArray[Any]) -> NDArray[np.int16]:
+    if signal.ndim != 1 or signal.dtype.kind not in "iu":
+        raise InputError("a signal is a flat array of raw integers (not pA)")
     raw = np.ascontiguousarray(signal, np.int16)
     if signal.dtype != np.int16 and not np.array_equal(raw, signal):
         raise InputError("raw signal must fit in 16 bits")
     return raw
+
+
+def _checked(item: object) -> Read:
+    if isinstance(item, np.ndarray):
+        return Read(str(uuid4()), _raw_signal(item))
+    if not isinstance(item, Read):
+        raise wrong_type("an input", item, INPUT_KINDS)
+    check_type("a Read's id", item.read_id, str)
+    check_type("a Read's signal", item.signal, np.ndarray)
+    check_type("a Read's run", item.run, RunInfo, NoneType)
+    signal = _raw_signal(item.signal)
+    return item if signal is item.signal else replace(item, signal=signal)
 
 
 def _reads_of(inputs: Iterable[Input]) -> Generator[object]:
@@ -187,11 +265,5 @@ def _reads_of(inputs: Iterable[Input]) -> Generator[object]:
         if are_paths:
             with ReaderProcess() as reader:
                 yield from reader.read(find_parts(group))  # pyright: ignore[reportArgumentType]
-            continue
-        for item in group:
-            if not isinstance(item, Read):
-                yield Read(str(uuid4()), _raw_signal(item))
-            elif (signal := _raw_signal(item.signal)) is item.signal:
-                yield item
-            else:
-                yield replace(item, signal=signal)
+        else:
+            yield from map(_checked, group)

@@ -101,8 +101,10 @@ class Pipeline(Generic[Other]):
         self._depth = 2
 
     def run(self, items: Iterable[Read | Other]) -> Generator[Called | Skipped | Heartbeat | Other]:
+        """If `items` raises, so does this, but only after the outcomes of all earlier items."""
+        failures: list[Exception] = []
         try:
-            for item in items:
+            for item in _until_failure(items, failures):
                 routed = self._route(item) if isinstance(item, Read) else item
                 if isinstance(item, Read) and isinstance(routed, Scheduler):
                     routed = yield from self._add_windows(item, routed)
@@ -115,6 +117,8 @@ class Pipeline(Generic[Other]):
                     yield from self._submit()
             yield from self._submit()
             yield from self._collect(depth=0)
+            if failures:
+                raise failures.pop()
         finally:
             for future in [*(batch.decoded for batch in self._scoring), *self._finishing]:
                 if future:
@@ -179,6 +183,15 @@ class Pipeline(Generic[Other]):
             else item
             for item in items
         ]
+
+
+def _until_failure(items: Iterable[Other], failures: list[Exception]) -> Iterator[Other]:
+    try:
+        # Not `yield from`, which would close a generator that is the caller's.
+        for item in items:  # noqa: UP028
+            yield item
+    except Exception as error:
+        failures.append(error)
 
 
 def _groups(items: list[object]) -> Iterator[list[Any]]:

@@ -1,12 +1,15 @@
 """Feeds one queue of batches to the slots of all devices, and decodes what they give."""
 
+import atexit
 import logging
+import os
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import RLock, Thread
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,8 +44,12 @@ class _ShrinkingSlot:
     def __init__(self, open_slot: OpenSlot, size: int) -> None:
         self._open_slot, self.size = open_slot, size
         self.stack = ExitStack()
+        self.reopen()
+
+    def reopen(self) -> None:
+        self.stack.close()
         try:
-            self.slot: Slot = self.stack.enter_context(open_slot(size))
+            self.slot: Slot = self.stack.enter_context(self._open_slot(self.size))
         except DeviceMemoryError as error:
             self.shrink(error)
 
@@ -78,9 +85,10 @@ class Scheduler:
         """How many batches a caller should keep in flight, for no slot ever to wait."""
         self._search, self._pool = search, pool
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
-        self._lock = Lock()
+        self._lock = RLock()  # The garbage collector may call `stop` at any point.
         self._closed = False
         self._threads: list[Thread] = []
+        _running.add(self)
         try:
             # One at a time: a CUDA graph must not be captured while another thread allocates.
             for number, open_slot in enumerate(slots):
@@ -103,12 +111,15 @@ class Scheduler:
             self._jobs.put((windows, result))
         return result
 
-    def close(self) -> None:
-        """Batches that have not begun fail with `Cancelled`."""
+    def stop(self) -> None:
+        """Without waiting. Batches that have not begun fail with `Cancelled`."""
         with self._lock:
             self._closed = True
             for _ in self._threads:
                 self._jobs.put(None)
+
+    def close(self) -> None:
+        self.stop()
         for thread in self._threads:
             thread.join()
 
@@ -119,20 +130,22 @@ class Scheduler:
             opened.set_exception(error)
             return
         opened.set_result(None)
-        failure: BaseException | None = None
+        failed = False
         with slot.stack:
             while job := self._jobs.get():
                 windows, result = job
                 if not result.set_running_or_notify_cancel():
                     continue
-                if self._closed or failure:
-                    # After a fault the device's state is unknown, so the slot runs nothing more.
-                    result.set_exception(failure or Cancelled("the basecaller is closed"))
-                    continue
                 try:
+                    if self._closed:
+                        raise Cancelled("the basecaller is closed")
+                    if failed:  # Its state is unknown, but a fault should cost only one call.
+                        slot.reopen()
+                        failed = False
                     result.set_result(self._call(slot, windows))
                 except BaseException as error:
-                    result.set_exception(failure := error)
+                    failed = True
+                    result.set_exception(error)
 
     def _call(self, slot: _ShrinkingSlot, windows: Windows) -> Decoded:
         shape = (len(windows), self.model.frames)
@@ -166,3 +179,14 @@ class Scheduler:
             except DeviceMemoryError as error:
                 slot.shrink(error)
         return decoded
+
+
+_running: WeakSet[Scheduler] = WeakSet()
+os.register_at_fork(after_in_child=_running.clear)
+
+
+@atexit.register
+def _close_all() -> None:
+    """A thread that is in native code when the interpreter ends would abort the process."""
+    for scheduler in list(_running):
+        scheduler.close()

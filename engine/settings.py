@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypedDict
 
+from .arguments import check_fields
 from .decode import DEFAULT_BEAM, MAX_PATHS
 from .errors import UsageError
 
@@ -22,7 +23,8 @@ class Settings:
     backend: str = "auto"
     """auto, tensorrt, onnxruntime or torch."""
     precision: str = "auto"
-    """fp16, fp32, or auto: FP16 on a GPU, and the graph as it is stored on the CPU."""
+    """int8, fp16, fp32, or auto: FP16 on a GPU, and INT8 on the CPU where the model and the CPU
+    allow it."""
     threads: int = 0
     """CPU cores to use; 0 is all that this process may."""
     batch_size: int = 0
@@ -46,6 +48,9 @@ class Settings:
     reference: str | Path | None = None
 
     def __post_init__(self) -> None:
+        check_fields(self)
+        if empty := [name for name, value in vars(self).items() if value == ""]:
+            raise UsageError(f"{empty[0].replace('_', ' ')} is empty")
         ranges = {
             "beam": (1, MAX_BEAM),
             "consensus": (0, MAX_PATHS),
@@ -56,8 +61,8 @@ class Settings:
         for name, (least, most) in ranges.items():
             if not least <= (getattr(self, name) or 0) <= most:
                 raise UsageError(f"{name.replace('_', ' ')} must be from {least} to {most}")
-        if self.precision not in ("auto", "fp16", "fp32"):
-            raise UsageError("precision is auto, fp16 or fp32; INT8 models come from `export`")
+        if self.precision not in ("auto", "int8", "fp16", "fp32"):
+            raise UsageError("precision is auto, int8, fp16 or fp32")
         if (self.barcode_both_ends or self.barcode_sequences) and not self.kit:
             raise UsageError("the barcode options need a kit (--kit-name)")
 

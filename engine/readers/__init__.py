@@ -1,8 +1,11 @@
 """Reads POD5, FAST5 and SLOW5/BLOW5 in a child process."""
 
 import logging
+import os
 from collections.abc import Callable, Generator, Iterable
 
+from ..arguments import ReadId, as_read_ids, check_callbacks, one_or_many
+from ..errors import SkippedInput
 from ..reads import Read, Skipped
 from .discovery import PathLike, find_parts
 from .parts import Finished, Opened, Part
@@ -19,14 +22,35 @@ def log_skipped(skipped: Skipped) -> None:
 
 def open_reads(
     inputs: PathLike | Iterable[PathLike],
-    read_ids: Iterable[str] | None = None,
-    on_skip: Callable[[Skipped], None] = log_skipped,
+    read_ids: ReadId | Iterable[ReadId] | None = None,
+    on_skip: Callable[[Skipped], None] | None = None,
 ) -> Generator[Read]:
-    """The reads of files and folders, lazily. What cannot be read goes to `on_skip`."""
-    parts = find_parts(inputs)
-    with ReaderProcess(None if read_ids is None else frozenset(read_ids)) as reader:
+    """The reads of files and folders, lazily.
+
+    What cannot be read goes to `on_skip`. Without one, it raises `SkippedInput` after the last
+    good read.
+    """
+    check_callbacks(on_skip=on_skip)
+    wanted = None if read_ids is None else as_read_ids(read_ids)
+    return _open_reads(one_or_many("inputs", inputs, str, os.PathLike), wanted, on_skip)
+
+
+def _open_reads(
+    paths: list[PathLike], wanted: frozenset[str] | None, on_skip: Callable[[Skipped], None] | None
+) -> Generator[Read]:
+    parts, missing = find_parts(paths), set(wanted or ())
+    unheard: list[Skipped] = []
+    report = on_skip or unheard.append
+    with ReaderProcess(wanted) as reader:
         for item in reader.read(parts):
             if isinstance(item, Read):
+                missing.discard(item.read_id)
                 yield item
             elif isinstance(item, Skipped):
-                on_skip(item)
+                report(item)
+    if wanted and missing == wanted:
+        report(Skipped(None, f"the list of read ids: none of its {len(wanted):,} is in the input"))
+    elif wanted and missing:
+        logger.warning("%d of the %d listed reads were not found", len(missing), len(wanted))
+    if unheard:
+        raise SkippedInput(unheard)

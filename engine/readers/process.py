@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from ..errors import InputError
+from ..errors import InputError, UsageError
 from ..reads import Read, Skipped
 from .parts import Finished, Opened, Part, Survey
 
@@ -46,6 +46,7 @@ class ReaderProcess:
 
     def __init__(self, wanted: frozenset[str] | None = None) -> None:
         self._wanted = wanted
+        self._owner = os.getpid()
         self._parts: deque[Part] = deque()
         self._start()
 
@@ -75,7 +76,12 @@ class ReaderProcess:
         for part in self._parts:
             self._request(part)
 
+    def _check_owner(self) -> None:
+        if os.getpid() != self._owner:  # It would take replies that the parent is waiting for.
+            raise UsageError("reading that began before a fork cannot go on in the child")
+
     def _send(self, message: object) -> None:
+        self._check_owner()
         assert self._process.stdin is not None
         with suppress(BrokenPipeError):  # The crash shows when its replies end.
             pickle.dump(message, self._process.stdin)
@@ -85,6 +91,7 @@ class ReaderProcess:
         self._send((part.path, part.start, part.stop))
 
     def _receive(self) -> Any:
+        self._check_owner()
         try:
             while (message := pickle.load(self._replies)) is ...:
                 pass

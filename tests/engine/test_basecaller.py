@@ -221,7 +221,7 @@ def test_reads_that_name_no_pore_get_only_the_default_model(caller, model):
 def test_arrays_must_be_raw_signal(caller, long_signal):
     wide = np.repeat(long_signal[:3000].astype(np.int64), 2)[::2]
     assert contents(caller.call(Read("a", wide))) == contents(caller.call(long_signal[:3000]))
-    for wrong in (long_signal.astype(float), np.array([1, 70_000]), [[1, 2]]):
+    for wrong in (long_signal.astype(float), np.array([1, 70_000])):
         with pytest.raises(InputError):
             list(caller.call(wrong))
 
@@ -265,7 +265,7 @@ import os, signal, sys
 from catcaller.engine import Basecaller
 before = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
 with Basecaller(device="cpu") as caller:
-    assert list(caller.call([{str(EXAMPLE)!r}, {str(tmp_path)!r}]))
+    assert list(caller.call([{str(EXAMPLE)!r}, {str(tmp_path)!r}], on_skip=str))
 assert before == (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM))
 assert "torch" not in sys.modules and os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 """
