@@ -1,98 +1,81 @@
 """Reads existing calls from FASTA or FASTQ (gzipped or not), SAM or BAM."""
 
-import gzip
-import zlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 from .errors import InputError, first_line
+from .fastx import Record, read_fastx
 from .htslib import import_pysam
 
 SAM_SUFFIXES = (".bam", ".sam", ".ubam")
 CALL_SUFFIXES = (*SAM_SUFFIXES, ".fastq", ".fq", ".fasta", ".fa", ".fna")
-
-
-@dataclass(frozen=True, slots=True)
-class Record:
-    name: str
-    sequence: str
-    qualities: str | None = None
-    """As FASTQ letters."""
-    comment: str = ""
-    """With the space or tab that set it off from the name."""
+PLACE_TAGS = ("pi", "sp", "ts", "ns")
+"""Those that say where a call lies in the signal."""
+_UNREADABLE = re.compile(r"\.(cram|(f(ast)?[aq]|fna|sam)\.(bz2|xz|zst|zip))$", re.I)
 
 
 def call_suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return Path(re.sub(r"\.b?gz$", "", path.name.lower())).suffix
 
 
-def call_files(path: Path) -> list[Path]:
-    """A file, or the files of calls in a folder, such as a run's."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
-    if not path.is_dir():
-        return [path]
-    inside = (file for file in sorted(path.rglob("*")) if call_suffix(file) in CALL_SUFFIXES)
-    if files := [
-        file for file in inside if not any(part[0] == "." for part in file.relative_to(path).parts)
-    ]:
-        return files
-    raise InputError(f"{path} holds no files of calls")
+def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    visited.add(folder.resolve())
+    for path in sorted(path for path in folder.iterdir() if path.name[0] != "."):
+        if not path.is_dir():
+            if call_suffix(path) in CALL_SUFFIXES or _UNREADABLE.search(path.name):
+                yield path
+        elif path.resolve() not in visited:
+            yield from _files_under(path, visited)
+
+
+def call_files(paths: Iterable[Path]) -> list[Path]:
+    """Files, and the files of calls in folders such as a run's: each once, however it is named."""
+    files: dict[Path, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+        if not (found := list(_files_under(path, set())) if path.is_dir() else [path]):
+            raise InputError(f"{path} holds no files of calls")
+        for file in found:
+            if _UNREADABLE.search(file.name):
+                raise InputError(f"cannot read {file}: convert it to BAM, or to plain or gzip text")
+            files.setdefault(file.resolve(), file)
+    return list(files.values())
 
 
 @contextmanager
 def reading_calls(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, EOFError, zlib.error) as error:
+    except (OSError, ValueError) as error:
         raise InputError(f"cannot read the calls in {path}: {first_line(error)}") from error
 
 
-def _fastx(file: IO[str]) -> Iterator[Record]:
-    """Not htslib's reader, which takes a file cut short for a whole one and drops the tab."""
-    lines = (line.rstrip() for line in file)
-    title = next(filter(None, lines), "")
-    while title:
-        if title[0] not in "@>":
-            raise ValueError(f"a record starts with '{title[:20]}', and not with @ or >")
-        name, pieces, qualities, following = "".join(title[1:].split(maxsplit=1)[:1]), [], None, ""
-        for line in lines:
-            if line.startswith(">" if title[0] == ">" else "+"):
-                following = line
-                break
-            pieces.append(line)
-        sequence = "".join(pieces).upper()
-        if title[0] == "@":
-            qualities = ""
-            while len(qualities) < len(sequence) and (line := next(lines, "")):
-                qualities += line
-            if not following or len(qualities) != len(sequence):
-                raise ValueError(f"the record {name} is cut short, or its qualities are")
-            following = next(filter(None, lines), "")
-        yield Record(name, sequence, qualities, title[1:].lstrip()[len(name) :])
-        title = following
+@contextmanager
+def open_sam(path: Path) -> Iterator[Any]:
+    with reading_calls(path), import_pysam().AlignmentFile(str(path), check_sq=False) as records:
+        yield records
+
+
+def _sam_calls(path: Path) -> Iterator[Record]:
+    with open_sam(path) as records:
+        for record in records.fetch(until_eof=True):
+            if record.is_secondary or record.is_supplementary:
+                continue
+            scores = record.get_forward_qualities()
+            tags = ((tag, record.get_tag(tag)) for tag in PLACE_TAGS if record.has_tag(tag))
+            yield Record(
+                record.query_name or "",
+                record.get_forward_sequence() or "",
+                import_pysam().qualities_to_qualitystring(scores) if scores else None,
+                "".join(f"\t{tag}:{'Z' if tag == 'pi' else 'i'}:{value}" for tag, value in tags),
+            )
 
 
 def read_calls(path: Path) -> Iterator[Record]:
-    """Each read once, as it was sequenced."""
-    for file in call_files(path):
-        with reading_calls(file):
-            if call_suffix(file) not in SAM_SUFFIXES:
-                opener = gzip.open if file.suffix.lower() == ".gz" else open
-                with opener(file, "rt", encoding="utf-8-sig") as text:
-                    yield from _fastx(text)
-                continue
-            pysam = import_pysam()
-            with pysam.AlignmentFile(str(file), check_sq=False) as records:
-                for record in records.fetch(until_eof=True):
-                    if not (record.is_secondary or record.is_supplementary):
-                        scores = record.get_forward_qualities()
-                        letters = scores and pysam.qualities_to_qualitystring(scores)
-                        yield Record(
-                            record.query_name or "",
-                            record.get_forward_sequence() or "",
-                            letters or None,
-                        )
+    """Each read once, as it was sequenced. From SAM and BAM, its comment has the `PLACE_TAGS`."""
+    for file in call_files([path]):
+        yield from _sam_calls(file) if call_suffix(file) in SAM_SUFFIXES else read_fastx(file)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,14 +27,6 @@ def mean_qscore(qualities: bytes) -> float:
     return round(min(max(-10 * float(np.log10(errors.mean())), MIN_QUALITY), MAX_QUALITY), 3)
 
 
-def frames_of_bases(moves: NDArray[np.uint8], start: int, end: int) -> slice:
-    """The part of a move table that holds bases `start` up to `end`."""
-    frames = np.flatnonzero(moves.view(np.bool_))
-    return slice(
-        int(frames[start]) if start else 0, int(frames[end]) if end < len(frames) else len(moves)
-    )
-
-
 @dataclass(frozen=True)
 class Barcode:
     kit: str
@@ -50,7 +43,7 @@ class Barcode:
     @property
     def label(self) -> str:
         """As in the BC tag and the read group."""
-        return self.alias or f"{self.kit}_{self.name}"
+        return self.alias or f"{self.kit}_{self.name}".removeprefix("_")
 
 
 @dataclass(frozen=True)
@@ -68,10 +61,14 @@ class Alignment:
     matches: int
     columns: int
     secondary: bool
+    differences: str = ""
+    """As in the MD tag."""
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class Strand:
+    """Bases, tied to their signal."""
+
     read_id: str
     sequence: str
     qualities: bytes
@@ -81,6 +78,39 @@ class Call:
     stride: int
     signal_start: int
     """The moves cover `signal[split_offset:][signal_start:signal_end]`."""
+
+    @property
+    def signal_end(self) -> int:
+        return self.signal_start + self.stride * len(self.moves)
+
+    @cached_property
+    def mean_qscore(self) -> float:
+        return mean_qscore(self.qualities)
+
+    @cached_property
+    def base_frames(self) -> NDArray[np.intp]:
+        """The entry of `moves` at which each base begins."""
+        return np.flatnonzero(self.moves.view(np.bool_))
+
+    def trimmed(self, start: int, end: int, stop_frame: int | None = None) -> Self:
+        """Bases `start` up to `end`, with the moves and signal bounds to match. The last base's
+        signal runs up to the next base, or to `stop_frame` if that is sooner."""
+        frames = self.base_frames
+        first = int(frames[start]) if 0 < start < len(frames) else 0
+        stop = int(frames[end]) if end < len(frames) else len(self.moves)
+        if stop_frame is not None:
+            stop = min(stop, max(stop_frame, int(frames[end - 1]) + 1))
+        return replace(
+            self,
+            sequence=self.sequence[start:end],
+            qualities=self.qualities[start:end],
+            moves=self.moves[first:stop],
+            signal_start=self.signal_start + first * self.stride,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Strand):
     shift: float
     scale: float
     """The network saw `(raw - shift) / scale`."""
@@ -97,14 +127,6 @@ class Call:
     """How the shift and scale were found."""
 
     @property
-    def signal_end(self) -> int:
-        return self.signal_start + self.stride * len(self.moves)
-
-    @cached_property
-    def mean_qscore(self) -> float:
-        return mean_qscore(self.qualities)
-
-    @property
     def start_seconds(self) -> float:
         """From the start of the run."""
         return self.seconds(self.source.start_sample + self.split_offset)
@@ -113,14 +135,3 @@ class Call:
         """0 where the sample rate is unknown."""
         rate = self.source.run and self.source.run.chemistry.sample_rate
         return samples / rate if rate else 0.0
-
-    def trimmed(self, start: int, end: int) -> "Call":
-        """Bases `start` up to `end`, with the moves and signal bounds to match."""
-        kept = frames_of_bases(self.moves, start, end)
-        return replace(
-            self,
-            sequence=self.sequence[start:end],
-            qualities=self.qualities[start:end],
-            moves=self.moves[kept],
-            signal_start=self.signal_start + kept.start * self.stride,
-        )

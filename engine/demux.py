@@ -1,189 +1,178 @@
 """Sorts existing calls into a file for each barcode."""
 
+import gzip
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from .call_files import SAM_SUFFIXES, call_files, call_suffix, read_calls, reading_calls
-from .calls import PHRED_VALUES, Barcode, frames_of_bases, mean_qscore
+from .annotations import Group, Tags, Words, annotations_of, regrouped
+from .call_files import SAM_SUFFIXES, call_files, call_suffix, open_sam, reading_calls
+from .calls import Barcode
 from .errors import InputError
+from .fastx import Record, read_fastx
 from .files import building_folder
-from .finish import Finisher
+from .finish import FEW_CLASSIFIED, FEW_CLASSIFIED_WARNING, Finisher
 from .htslib import import_pysam, parse_record
 from .reads import RunInfo
-from .writers.header import barcode_fields
+from .version import __version__
+from .writers.spools import Spools
 from .writers.summary import UNCLASSIFIED
 
 logger = logging.getLogger(__name__)
 
-_TAG = re.compile(r"\w\w:[AifZHB]:")
+
+@dataclass(frozen=True, slots=True)
+class _Sorted:
+    bin: str
+    earlier: Barcode | None
+    barcode: Barcode | None
+    """The very object `earlier`, if that answer stands as it was written."""
+    sequence: str
+    qualities: str | None
 
 
-def _folder_name(barcode: Barcode | None) -> str:
-    return barcode.folder if barcode else UNCLASSIFIED
+@cache
+def _run(flow_cell: str, position: str) -> RunInfo:
+    flow_cell, position = ("" if text == "unknown" else text for text in (flow_cell, position))
+    return RunInfo(flow_cell_id=flow_cell, device_id=position)
 
 
-def _retag(
-    fields: list[str], barcode: Barcode | None, kept: slice, qualities: str | None, length: int
-) -> list[str]:
-    """SAM tags as they must read once the barcode is known and `kept` is all that is left."""
-    tags = {field[:2]: field[3:] for field in fields}
-    if earlier := tags.pop("BC", None):
-        tags["RG"] = tags.get("RG", "").removesuffix(f"_{earlier[2:]}")
-    if barcode:
-        tags["BC"] = f"Z:{barcode.label}"
-        tags["RG"] = tags.get("RG", "") and f"{tags['RG']}_{barcode.label}"
-    if kept != slice(0, length):
-        if "MM" in tags:
-            raise ValueError("trimming would misplace its modified bases: use --no-trim")
-        if "qs" in tags and qualities:
-            tags["qs"] = f"f:{mean_qscore(qualities.encode().translate(PHRED_VALUES)):g}"
-        start, end, duration = (tags.pop(name, "") for name in ("ts", "ns", "du"))
-        # Without a move table there is no telling where in the signal the rest lies.
-        if "mv" in tags:
-            stride, *entries = tags["mv"].split(",")[1:]
-            frames = frames_of_bases(np.array(entries, np.uint8), kept.start, kept.stop)
-            tags["mv"] = ",".join(["B:c", stride, *entries[frames]])
-            first = int((start or "i:0")[2:])
-            last = first + frames.stop * int(stride)
-            tags["ts"], tags["ns"] = f"i:{first + frames.start * int(stride)}", f"i:{last}"
-            if duration and end and int(end[2:]):
-                duration = f"f:{float(duration[2:]) * last / int(end[2:]):.9g}"
-        tags["du"] = duration
-    return [f"{name}:{value}" for name, value in tags.items() if value]
+class _Sorter:
+    def __init__(self, finisher: Finisher) -> None:
+        assert finisher.kit
+        self._finisher, self._kit = finisher, finisher.kit
+        self._listed = cache(lambda run: {b.name: b for b in finisher.barcodes(run)})
+        self.counts: Counter[str] = Counter()
+        self.kept_answers = 0
+
+    def _is_of_the_kit(self, barcode: Barcode) -> bool:
+        return barcode.kit in ("", self._kit.name)
+
+    def _renamed(self, earlier: Barcode, run: RunInfo) -> Barcode:
+        """A sample sheet has the last word on aliases, so that no two samples come to share one."""
+        if not (self._finisher.has_sample_sheet and earlier.name and self._is_of_the_kit(earlier)):
+            return earlier
+        return self._listed(run).get(earlier.name) or replace(earlier, alias="")
+
+    def _bin(self, barcode: Barcode | None) -> str:
+        if barcode is None:
+            return UNCLASSIFIED
+        # Another kit's barcode01 is another sample.
+        name = barcode.folder if self._is_of_the_kit(barcode) else barcode.label
+        return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:200]
+
+    def __call__(self, record: Record, notes: Tags | Words, group: Group) -> _Sorted:
+        """Classifies and trims a read, and brings its `notes` up to date."""
+        run = _run(group.get("PU") or notes.flow_cell, group.get("PM", ""))
+        found, start, end = self._finisher.examine(record.sequence, run)
+        earlier, barcode = notes.barcode(group), found.barcode
+        if earlier:
+            own = self._is_of_the_kit(earlier)
+            if not (found.sure or earlier.name in found.seen if own else barcode and found.sure):
+                # Its barcode was trimmed off, so the earlier answer is the only one there can be.
+                self.kept_answers += 1
+                barcode, start, end = self._renamed(earlier, run), 0, len(record.sequence)
+            elif barcode and own and earlier.name == barcode.name:
+                barcode = replace(barcode, alias=self._renamed(earlier, run).alias)
+        if barcode is not earlier:
+            notes.relabel(earlier, barcode)
+        if end - start < len(record.sequence):
+            notes.trim(record, start, end)
+        self.counts[name := self._bin(barcode)] += 1
+        qualities = record.qualities and record.qualities[start:end]
+        return _Sorted(name, earlier, barcode, record.sequence[start:end], qualities)
 
 
-def _demux_fastx(files: list[Path], finisher: Finisher, folder: Path) -> Iterator[str]:
-    with ExitStack() as stack:
-        outputs: dict[str, Any] = {}
-        for file in files:
-            for record in read_calls(file):
-                flow_cell = re.search(r"(?:flow_cell_id=|PU:Z:)(\S+)", record.comment)
-                found, start, end = finisher.examine(
-                    record.sequence, RunInfo(flow_cell_id=flow_cell[1] if flow_cell else "")
-                )
-                kept, name = slice(start, end), _folder_name(found.barcode)
-                qualities = None if record.qualities is None else record.qualities[kept]
-                fields, comment = record.comment.split("\t")[1:], record.comment
-                if comment[:1] == "\t" and all(map(_TAG.match, fields)):
-                    with reading_calls(file):
-                        comment = "\t".join(
-                            [
-                                "",
-                                *_retag(
-                                    fields, found.barcode, kept, qualities, len(record.sequence)
-                                ),
-                            ]
-                        )
-                target = f"{name}.{'fasta' if qualities is None else 'fastq'}"
-                if target not in outputs:
-                    outputs[target] = stack.enter_context(
-                        (folder / target).open("w", encoding="utf-8")
-                    )
-                body = f"{record.name}{comment}\n{record.sequence[kept]}\n"
-                outputs[target].write(
-                    f">{body}" if qualities is None else f"@{body}+\n{qualities}\n"
-                )
-                yield name
-
-
-def _demux_sam(files: list[Path], finisher: Finisher, folder: Path) -> Iterator[str]:
-    pysam = import_pysam()
-    groups: dict[str, dict[str, str]] = {}
-    programs: dict[str, dict[str, str]] = {}
+def _demux_fastx(files: list[Path], sort: _Sorter, folder: Path) -> None:
+    spools, path_of = Spools(), cache(folder.joinpath)
     for file in files:
-        with reading_calls(file), pysam.AlignmentFile(str(file), check_sq=False) as records:
-            if records.header.nreferences:
-                raise InputError(f"{file} is aligned: demultiplex first, and then align")
-            header: Any = records.header.to_dict()
-        groups |= {group["ID"]: group for group in header.get("RG", [])}
-        programs |= {program["ID"]: program for program in header.get("PG", [])}
-    runs = {
-        name: RunInfo(flow_cell_id=_stated(group, "PU"), device_id=_stated(group, "PM"))
-        for name, group in groups.items()
-    }
-    with ExitStack() as stack:
-        outputs: dict[str, Any] = {}
-        for file in files:
-            for line in _sam_lines(file):
-                cells = line.split("\t")
-                sequence, has_qualities = (
-                    cells[9].strip("*"),
-                    cells[10] != "*" or len(cells[9].strip("*")) == 1,
-                )
-                group = next((cell[5:] for cell in cells[11:] if cell.startswith("RG:Z:")), "")
-                found, start, end = finisher.examine(sequence, runs.get(group))
-                kept, name = slice(start, end), _folder_name(found.barcode)
-                qualities = cells[10][kept] if has_qualities else None
-                with reading_calls(file):
-                    tags = _retag(cells[11:], found.barcode, kept, qualities, len(sequence))
-                if name not in outputs:
-                    table = {"HD": {"VN": "1.6", "SO": "unknown"}, "PG": list(programs.values())}
-                    table["RG"] = _groups_for(name, groups, runs, finisher)
-                    outputs[name] = stack.enter_context(
-                        pysam.AlignmentFile(str(folder / f"{name}.bam"), "wb", header=table)
-                    )
-                text = "\t".join([*cells[:9], sequence[kept] or "*", qualities or "*", *tags])
-                outputs[name].write(parse_record(text, outputs[name].header))
-                yield name
+        for record in read_fastx(file):
+            with reading_calls(file):
+                read = sort(record, notes := annotations_of(record), {})
+            body = f"{record.name}{notes}\n{read.sequence}\n"
+            if read.qualities is None:
+                spools.write(path_of(f"{read.bin}.fasta"), f">{body}")
+            else:
+                spools.write(path_of(f"{read.bin}.fastq"), f"@{body}+\n{read.qualities}\n")
+    spools.flush()
 
 
-def _stated(group: dict[str, str], key: str) -> str:
-    return "" if group.get(key) == "unknown" else group.get(key, "")
+def _sam_header(file: Path) -> dict[str, Any]:
+    with open_sam(file) as records:
+        if records.header.nreferences:
+            raise InputError(f"{file} is aligned: demultiplex first, and then align")
+        return records.header.to_dict()
 
 
-def _sam_lines(file: Path) -> Iterator[str]:
-    pysam = import_pysam()
-    with reading_calls(file), pysam.AlignmentFile(str(file), check_sq=False) as records:
+def _sam_rows(file: Path) -> Iterator[list[str]]:
+    with open_sam(file) as records:
         for record in records.fetch(until_eof=True):
-            yield record.to_string()
+            yield record.to_string().split("\t")
 
 
-def _groups_for(
-    name: str, groups: dict[str, dict[str, str]], runs: dict[str, RunInfo], finisher: Finisher
-) -> list[dict[str, str]]:
-    found = {}
-    for group_id, group in groups.items():
-        if "bk" in group:
-            group_id = group_id.removesuffix(f"_{group['bk']}_{group.get('SM')}").removesuffix(
-                f"_{group.get('al')}"
-            )
-            group = {
-                key: value for key, value in group.items() if key not in ("SM", "al", "BC", "bk")
-            }
-        for barcode in (None, *finisher.barcodes(runs.get(group["ID"], RunInfo()))):
-            if _folder_name(barcode) == name:
-                own_id = f"{group_id}_{barcode.label}" if barcode else group_id
-                found[own_id] = (
-                    group | {"ID": own_id} | (barcode_fields(barcode) if barcode else {})
-                )
-    return list(found.values())
+def _shared_header(headers: list[dict[str, Any]]) -> dict[str, Any]:
+    """The inputs' programs and comments, and then this program."""
+    own = {"ID": "demux", "PN": "catcaller", "VN": __version__}
+    listed = [program for header in headers for program in header.get("PG", [])]
+    programs: dict[str, dict[str, str]] = {}
+    for program in [*{str(program): program for program in listed}.values(), own]:
+        names = (f"{program['ID']}.{n}" if n else program["ID"] for n in count())
+        name = next(name for name in names if name not in programs)
+        programs[name] = program | {"ID": name}
+    comments = dict.fromkeys(comment for header in headers for comment in header.get("CO", []))
+    return {"HD": {"VN": "1.6", "SO": "unknown"}, "PG": [*programs.values()], "CO": [*comments]}
+
+
+def _demux_sam(files: list[Path], sort: _Sorter, folder: Path) -> None:
+    """A bin's read groups are known only at the end, so its records wait in a gzipped spool."""
+    headers = list(map(_sam_header, files))
+    spools, path_of = Spools(partial(gzip.compress, compresslevel=1)), cache(folder.joinpath)
+    bins: dict[str, dict[str, Group]] = defaultdict(dict)
+    for file, header in zip(files, headers, strict=True):
+        groups = {group["ID"]: group for group in header.get("RG", [])}
+        for cells in _sam_rows(file):
+            sequence, tags = cells[9].strip("*"), Tags.of(cells[11:])
+            qualities = cells[10] if cells[10] != "*" or len(sequence) == 1 else None
+            group = groups.get(tags.get("RG"), {})
+            with reading_calls(file):
+                read = sort(Record(cells[0], sequence, qualities), tags, group)
+            own_groups, group_id = bins[read.bin], tags.get("RG")
+            if group_id and group_id not in own_groups:
+                own_groups[group_id] = regrouped(group, group_id, read.earlier, read.barcode)
+            line = "\t".join([*cells[:9], read.sequence or "*", read.qualities or "*"])
+            spools.write(path_of(f"{read.bin}.spool"), f"{line}{tags}\n")
+    spools.flush()
+    shared = _shared_header(headers)
+    for name, own_groups in bins.items():
+        header, spool = shared | {"RG": [*own_groups.values()]}, folder / f"{name}.spool"
+        with (
+            gzip.open(spool, "rt", encoding="utf-8", newline="\n") as lines,
+            import_pysam().AlignmentFile(str(folder / f"{name}.bam"), "wb", header=header) as bam,
+        ):
+            for line in lines:
+                bam.write(parse_record(line[:-1], bam.header))
+        spool.unlink()
 
 
 def demultiplex(inputs: Iterable[Path], finisher: Finisher, output: Path) -> Counter[str]:
     """SAM and BAM give BAM; FASTQ and FASTA keep their format. Returns the reads by barcode."""
-    files = [file for path in inputs for file in call_files(path)]
+    files, sort = call_files(inputs), _Sorter(finisher)
     with building_folder(output) as folder:
-        counts = Counter(
-            _demux_sam(
-                [file for file in files if call_suffix(file) in SAM_SUFFIXES], finisher, folder
-            )
+        _demux_sam([file for file in files if call_suffix(file) in SAM_SUFFIXES], sort, folder)
+        _demux_fastx(
+            [file for file in files if call_suffix(file) not in SAM_SUFFIXES], sort, folder
         )
-        counts.update(
-            _demux_fastx(
-                [file for file in files if call_suffix(file) not in SAM_SUFFIXES], finisher, folder
-            )
-        )
-        if not counts:
+        if not sort.counts:
             raise InputError("the input holds no reads")
-    if counts[UNCLASSIFIED] > 0.9 * counts.total():
-        logger.warning(
-            "nearly all reads are unclassified: is the kit right, and are the reads untrimmed?"
-        )
-    return counts
+    if sort.kept_answers:
+        message = "%d reads keep the barcode that they came with, as their bases show none to redo"
+        logger.warning(message, sort.kept_answers)
+    if sort.counts[UNCLASSIFIED] > (1 - FEW_CLASSIFIED) * sort.counts.total():
+        logger.warning("%s, and are the reads untrimmed?", FEW_CLASSIFIED_WARNING)
+    return sort.counts

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.call_files import Record
 from ..engine.calls import PHRED_VALUES, mean_qscore
 from ..engine.errors import InputError
+from ..engine.fastx import Record
 from .sequence import Columns, encode
 
 LENGTH_BOUNDS = (0, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000)

@@ -1,6 +1,6 @@
 """Pore tables: the expected current of each k-mer."""
 
-import gzip
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.errors import InputError, first_line
+from ..engine.errors import InputError
 from ..engine.signal import QUANTILE, rescaled
-from .sequence import encode, kmer_indices
+from ..engine.user_files import Row, column_name, read_rows
+from .sequence import kmer_indices
 
 LEAD = 1
 """A base's label starts when the base this far before it dominates the current."""
-_ROW = re.compile(
-    r'^[" ]*([ACGTU]+)[" ]*[ \t,;][" \t]*([-+]?[\d.]+(?:e[-+]?\d+)?)("?,\d)?', re.I | re.M
-)
+_KMER = re.compile("[ACGTU]+", re.I)
+_LEVEL_COLUMN = re.compile(r"((level|current)[_.])?mean|(mean_)?(level|current)|pa")
 
 
 @dataclass(frozen=True)
@@ -31,27 +31,65 @@ class PoreTable:
         return self.levels[kmer_indices(bases, self.size, self.first)]
 
 
-def load_pore_table(path: Path) -> PoreTable:
-    """Rows of a k-mer and its level. A header and further columns are ignored."""
+def _levels_by_kmer(path: Path, rows: list[Row]) -> dict[str, float]:
+    first = next((n for n, (_, cells) in enumerate(rows) if _is_entry(cells)), None)
+    if first is None:
+        raise InputError(f"{path} is not a pore table: no row has a k-mer and then its level")
+    header = [column_name(cell) for cell in rows[first - 1][1]] if first else []
+    named = [n for n, name in enumerate(header) if _LEVEL_COLUMN.fullmatch(name)]
+    levels: dict[str, float] = {}
+    column, size = (named[0] if named else 1), len(rows[first][1][0])
+    # Between spaces an empty cell leaves no trace, and a decimal comma can make a cell of its own.
+    width = len(header if named else rows[first][1])
+    for line, cells in rows[first:]:
+        kmer = cells[0].upper().replace("U", "T")
+        try:
+            if not _KMER.fullmatch(kmer) or len(kmer) != size:
+                raise ValueError(f"'{cells[0]}' is not {size} of A, C, G and T")
+            if len(cells) < width or any(cells[width:]):
+                raise ValueError(f"it has {len(cells)} cells, and not {width}")
+            if kmer in levels:
+                raise ValueError(f"{kmer} is there twice")
+            if (level := _number(cells[column])) is None:
+                raise ValueError(f"the level of {kmer} is '{cells[column]}', and not a number")
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {error}") from error
+        levels[kmer] = level
+    after = (cells[column + 1 : column + 2] for _, cells in rows[first:])
+    if not named and all(v.is_integer() for v in levels.values()) and all(map(_is_whole, after)):
+        raise InputError(f"{path} seems to have decimal commas: save it with decimal points")
+    return levels
+
+
+def _is_whole(cells: list[str]) -> bool:
+    return bool(cells) and cells[0].isdigit()
+
+
+def _is_entry(cells: list[str]) -> bool:
+    return bool(_KMER.fullmatch(cells[0])) and any(_number(c) is not None for c in cells[1:])
+
+
+def _number(cell: str) -> float | None:
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(
-            path, "rt", encoding="utf-8-sig"
-        ) as file:
-            text = file.read()
-    except (OSError, UnicodeError, EOFError) as error:
-        raise InputError(f"cannot read the pore table {path}: {first_line(error)}") from error
-    rows = _ROW.findall(text)
-    if any(row[2] for row in rows) and re.search(r"[\t;]", text):
-        raise InputError(f"{path} has decimal commas: save it with decimal points")
-    size = len(rows[0][0]) if rows else 0
-    distinct = {row[0].upper() for row in rows if len(row[0]) == size}
-    if not len(distinct) == len(rows) == 4**size:
-        raise InputError(
-            f"{path} is not a pore table: each k-mer needs one row, with its level next"
-        )
-    kmers = encode("".join(row[0] for row in rows)).reshape(-1, size)
-    levels = np.empty(4**size, np.float32)
-    levels[kmers @ 4 ** np.arange(size)[::-1]] = [float(row[1]) for row in rows]
+        number = float(cell.replace(",", ".").replace("\u2212", "-"))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def load_pore_table(path: Path) -> PoreTable:
+    """Rows that start with a k-mer. Its level is next, unless a header puts it elsewhere."""
+    rows = [
+        (line, cells if len(cells) > 1 else cells[0].split())
+        for line, cells in read_rows(path, "k-?mers?")
+    ]
+    found = _levels_by_kmer(path, rows)
+    size = len(next(iter(found)))
+    if len(found) != 4**size:
+        raise InputError(f"{path} has {len(found):,} of the {4**size:,} k-mers of {size} bases")
+    levels = np.array([found[kmer] for kmer in sorted(found)], np.float32)
+    if not np.ptp(np.quantile(levels, [0.1, 0.9])):
+        raise InputError(f"{path} gives nearly all k-mers the same level")
     levels = rescaled(levels, QUANTILE)
     influence = [levels.reshape((4,) * size).var(axis=axis).mean() for axis in range(size)]
     return PoreTable(levels, size, first=-int(np.argmax(influence)) - LEAD)

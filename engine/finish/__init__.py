@@ -11,11 +11,14 @@ from ..settings import Settings
 from .adapters import front_adapter_end, rear_adapter_length
 from .align import Reference
 from .barcodes import Classification, Classifier
-from .kits import load_kit
+from .kits import canonical_kit_name, kit_names, load_kit
 from .sample_sheet import read_sample_sheet
 from .split import split_call
 
 logger = logging.getLogger(__name__)
+
+TRIAL_READS, FEW_CLASSIFIED = 200, 0.1
+FEW_CLASSIFIED_WARNING = "nearly all reads are unclassified: is the kit right"
 
 
 class Finisher:
@@ -23,6 +26,8 @@ class Finisher:
         self._settings = settings
         self.kit = load_kit(settings.kit, settings.barcode_sequences) if settings.kit else None
         self._samples = None
+        for note in self.kit.notes if self.kit else ():
+            logger.warning("%s", note)
         if settings.sample_sheet:
             if self.kit is None:
                 raise UsageError("a sample sheet needs a kit (--kit-name)")
@@ -31,15 +36,23 @@ class Finisher:
             message = "%s has no public sequence for %s: their reads stay unclassified"
             logger.warning(message, self.kit.name, ", ".join(self.kit.unlisted))
         if settings.barcode_both_ends and self.kit and len(self.kit.ends) == 1:
-            raise UsageError(f"{self.kit.name} puts a barcode on the front only, not on both ends")
+            end = "rear" if self.kit.rear_only else "front"
+            raise UsageError(f"{self.kit.name} puts a barcode on the {end} only, not on both ends")
         self.reference = Reference(Path(settings.reference)) if settings.reference else None
         self._classifiers: dict[tuple[str, str], Classifier] = {}
+        self._stated_kits: set[str] = set()
+        self._trial: list[bool] = []
+
+    @property
+    def has_sample_sheet(self) -> bool:
+        return self._samples is not None
 
     def barcodes(self, run: RunInfo) -> list[Barcode]:
         """Those that reads of this run can be given."""
         if self.kit is None:
             return []
-        kit, sequences = self.kit.name, self.kit.ends[0].barcodes
+        kit = self.kit.name
+        sequences = {name: self.kit.sequence_of(name) for name in self.kit.ends[0].barcodes}
         if self._samples is None:
             return [Barcode(kit, name, sequence) for name, sequence in sequences.items()]
         listed: dict[str, Barcode] = {}
@@ -59,12 +72,26 @@ class Finisher:
             )
         return list(listed.values())
 
+    def _check_kit(self, call: Call, classified: bool) -> None:
+        """Warns of signs that the kit is not the one that the library was made with."""
+        assert self.kit
+        stated = call.source.run.kit if call.source.run else ""
+        if stated not in self._stated_kits:
+            self._stated_kits.add(stated)
+            name, shipped = canonical_kit_name(stated), kit_names()
+            if name != self.kit.name and name in shipped and self.kit.name in shipped:
+                logger.warning("the reads say that their kit is %s, not %s", name, self.kit.name)
+        if len(self._trial) < TRIAL_READS:
+            self._trial.append(classified)
+            if len(self._trial) == TRIAL_READS and sum(self._trial) < FEW_CLASSIFIED * TRIAL_READS:
+                logger.warning("%s? (Judged by the first %d)", FEW_CLASSIFIED_WARNING, TRIAL_READS)
+
     def examine(self, sequence: str, run: RunInfo | None) -> tuple[Classification, int, int]:
         """A read's barcode, and the start and end of the bases to keep."""
         found = Classification()
         if self.kit:
             run = run or UNKNOWN_RUN
-            place = run.flow_cell_id, run.device_id
+            place = (run.flow_cell_id, run.device_id) if self._samples else ("", "")
             if place not in self._classifiers:
                 both_ends = self._settings.barcode_both_ends
                 self._classifiers[place] = Classifier(self.kit, self.barcodes(run), both_ends)
@@ -72,9 +99,8 @@ class Finisher:
         if not self._settings.trim:
             return found, 0, len(sequence)
         # An unclassified read keeps whatever barcode it has, for a second try with `demux`.
-        front, rear = (found.front, found.rear) if found.barcode else (0, 0)
-        start = front or front_adapter_end(sequence, spare_barcodes=True)
-        end = len(sequence) - (rear or rear_adapter_length(sequence))
+        start = found.front or front_adapter_end(sequence, spare_barcodes=True)
+        end = len(sequence) - (found.rear or rear_adapter_length(sequence))
         return (found, start, end) if start < end else (found, 0, len(sequence))
 
     def __call__(self, call: Call, read: Read) -> list[Call]:
@@ -83,6 +109,8 @@ class Finisher:
 
     def _finish(self, call: Call) -> Call:
         found, start, end = self.examine(call.sequence, call.source.run)
+        if self.kit:
+            self._check_kit(call, bool(found.barcode))
         if end - start < len(call.sequence):
             call = call.trimmed(start, end)
         if found.barcode:

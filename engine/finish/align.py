@@ -1,39 +1,23 @@
 """Alignment to a reference with minimap2."""
 
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..calls import Alignment
-from ..errors import InputError
+from .references import load_reference
 
 
 def load_aligner(reference: Path, **seeds: int) -> Any:
-    import mappy
-
-    aligner = (
-        mappy.Aligner(str(reference), preset="map-ont", **seeds) if reference.is_file() else None
-    )
-    if not aligner or not aligner.n_seq:
-        raise InputError(
-            f"cannot read the reference {reference}: it must be FASTA or a minimap2 index"
-        )
-    if len(set(aligner.seq_names)) < aligner.n_seq:
-        raise InputError(f"the reference {reference} has two sequences of the same name")
-    return aligner
+    return load_reference(reference, **seeds)[0]
 
 
 class Reference:
     def __init__(self, path: Path) -> None:
-        self._aligner = load_aligner(path)
-
-    @cached_property
-    def contigs(self) -> dict[str, int]:
-        return {name: len(self._aligner.seq(name) or "") for name in self._aligner.seq_names}
+        self._aligner, self.contigs = load_reference(path)
 
     def align(self, read_id: str, sequence: str) -> tuple[Alignment, ...]:
         # minimap2 breaks ties between repeats by a hash of the name.
-        hits = self._aligner.map(sequence, name=read_id) if sequence else ()
+        hits = self._aligner.map(sequence, name=read_id, MD=True) if sequence else ()
         return tuple(
             Alignment(
                 hit.ctg,
@@ -48,6 +32,7 @@ class Reference:
                 hit.mlen,
                 hit.blen,
                 secondary=not hit.is_primary,
+                differences=hit.MD,
             )
             for hit in hits
         )

@@ -1,28 +1,29 @@
 """Finds which barcode a read bears, and where it ends."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
+from random import Random
 
 import numpy as np
 
 from ...ext.edits import MAX_PATTERN, Patterns
 from ..calls import Barcode
-from .kits import Kit
+from ..fastx import reverse_complement
+from .adapters import LIGATION, RAPID
+from .kits import End, Kit
 
-SEARCHED_BASES = 175
 FLANK_BASES = 10
 """This much of each flank is matched with the barcode, which pins down where it lies."""
 LEADS = ((0.24, 3), (0.28, 5))
 """Up to each share of edits, the lead over the next barcode that is needed."""
-SURE_LEAD = 6
-"""A lead over the next barcode of this many edits is enough at any distance."""
 FLANK_ERROR = 0.35
-
-_COMPLEMENTS = str.maketrans("ACGTacgt", "TGCAtgca")
-
-
-def reverse_complement(sequence: str) -> str:
-    return sequence.translate(_COMPLEMENTS)[::-1]
+LEAST_RIVALS = 12
+"""A lead over few rivals is easily had by chance, so a smaller kit is made up with decoys."""
+CHANCE_BASES = 18
+"""A perfect match of this many bases is no accident in a read's middle. An edit costs 3 more."""
+ADAPTER_END = LIGATION[-7:]
+"""Some kits' outer flank starts with these bases, which go when the adapter is trimmed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,71 +33,203 @@ class Classification:
     front: int = 0
     rear: int = 0
     """How many bases at each end are the barcode's, with its flanks and all outside them."""
+    seen: frozenset[str] = frozenset()
+    """The names of the barcodes that an end points to, whatever came of it."""
+    sure: bool = False
+    """Whether an end's barcode is beyond doubt."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Match:
-    number: int
+    mark: int
     score: float
     length: int
     sure: bool
 
 
+@dataclass(frozen=True)
+class _Layout:
+    """What lies round the barcode at one end."""
+
+    end: End
+    left: str
+    right: str
+    """The parts of the outer and inner flank that are matched with the barcode."""
+    rest: Patterns | None
+    """The inner flank beyond `right`."""
+
+    @classmethod
+    def of(cls, end: End, outer_pad: int | None, inner_pad: int | None) -> "_Layout":
+        pads = [(outer_pad, end.outer), (inner_pad, end.inner)]
+        room = MAX_PATTERN - max(map(len, end.barcodes.values()))
+        room -= sum(min(pad or 0, len(flank)) for pad, flank in pads)
+        usual = min(FLANK_BASES, room // max([outer_pad, inner_pad].count(None), 1))
+        left, right = (min(usual if pad is None else pad, len(flank)) for pad, flank in pads)
+        rest = end.inner[right:][-MAX_PATTERN:]
+        outer = end.outer[len(end.outer) - left :]
+        return cls(end, outer, end.inner[:right], Patterns([rest]) if rest else None)
+
+    @property
+    def frame(self) -> str:
+        """The flanks, round any barcode."""
+        gap = "N" * min(map(len, self.end.barcodes.values()))
+        outer = self.end.outer[-((MAX_PATTERN - len(gap)) // 2) :]
+        return (outer + gap + self.end.inner)[:MAX_PATTERN]
+
+
+def _decoys(barcodes: list[str], count: int) -> Iterator[str]:
+    """Shuffled barcodes, each too far from the real ones to be taken for one."""
+    random, real = Random(0), Patterns(barcodes)
+    shuffled = (
+        "".join(sorted(bases, key=lambda _: random.random()))
+        for bases in islice(cycle(barcodes), 50 * count)
+    )
+    far = (bases for bases in shuffled if real.search(bases)[0].min() >= max(0.4 * len(bases), 4))
+    return islice(far, count)
+
+
 class Classifier:
     """Reports only `barcodes`. The kit's others still compete, so that a stray one is not taken
-    for the nearest that was listed."""
+    for the nearest that was listed.
+
+    A mark is what one end can show: a barcode in its flanks. Samples may share one, and are then
+    told apart by the pair.
+    """
 
     def __init__(self, kit: Kit, barcodes: Sequence[Barcode], both_ends: bool = False) -> None:
-        self._two_ended, self._both_ends = len(kit.ends) > 1, both_ends
-        names = list(kit.ends[0].barcodes)
-        listed = {barcode.name: barcode for barcode in barcodes}
-        self._barcodes = [listed.get(name) for name in names]
-        self._count = len(names)
-        patterns, self._rests = [], []
-        for end in kit.ends[: 1 if kit.ends[0] == kit.ends[-1] else 2]:
-            flank = min(FLANK_BASES, (MAX_PATTERN - max(map(len, end.barcodes.values()))) // 2)
-            patterns += [
-                end.outer[-flank:] + end.barcodes[name] + end.inner[:flank] for name in names
-            ]
-            rest = end.inner[flank:]
-            self._rests.append((Patterns([rest[-MAX_PATTERN:]]), len(rest)) if rest else None)
-        self._patterns, self._lengths = Patterns(patterns), list(map(len, patterns))
+        self._kit, self._scoring, self._both_ends = kit, kit.scoring, both_ends
+        self._listed = {barcode.name: barcode for barcode in barcodes}
+        pads = kit.scoring.flank_left_pad, kit.scoring.flank_right_pad
+        layouts = [_Layout.of(end, *pads[:: -1 if kit.rear_only else 1]) for end in kit.ends]
+        numbers: dict[str, int] = {}
+        self._layouts: list[_Layout] = []
 
-    def _match(self, text: str) -> _Match | None:
-        distances, ends = self._patterns.search(text[:SEARCHED_BASES])
-        best = int(distances.argmin())
-        variant, number = divmod(best, self._count)
-        distance, length = int(distances[best]), int(ends[best])
-        error = distance / self._lengths[best]
-        distances[number :: self._count] = (
-            distance + SURE_LEAD - 1 if self._count == 1 else MAX_PATTERN
+        def mark_of(layout: _Layout, bases: str) -> int:
+            number = numbers.setdefault(layout.left + bases + layout.right, len(numbers))
+            self._layouts += [layout] * (number == len(self._layouts))
+            return number
+
+        marks = {
+            name: [mark_of(layout, layout.end.barcodes[name]) for layout in layouts]
+            for name in kit.ends[0].barcodes
+        }
+        for layout in layouts:
+            own = list(dict.fromkeys(layout.end.barcodes.values()))
+            for bases in _decoys(own, max(LEAST_RIVALS - len(own), 0)):
+                mark_of(layout, bases)
+        owners: list[set[str]] = [set() for _ in numbers]
+        for name, own_marks in marks.items():
+            for mark in own_marks:
+                owners[mark].add(name)
+        self._owners = list(map(frozenset, owners))
+        self._pairs = {frozenset(own_marks): name for name, own_marks in marks.items()}
+        # The same sample's mark at the other end is no rival.
+        self._twins = list(range(len(numbers)))
+        for first, last in ((own[0], own[-1]) for own in marks.values()):
+            if owners[first] == owners[last]:
+                self._twins[first], self._twins[last] = last, first
+        self._patterns, self._lengths = Patterns(list(numbers)), list(map(len, numbers))
+        self._frames = list(dict.fromkeys(layout.frame for layout in layouts))
+        self._joints = [*self._frames, LIGATION, RAPID]
+        self._inside = Patterns([*self._joints, *map(reverse_complement, self._joints)])
+        flanks = (flank for end in kit.ends for flank in (end.outer, end.inner) if flank)
+        self._flanks = {flank: Patterns([flank[:MAX_PATTERN]]) for flank in flanks}
+
+    def _needed_lead(self, edits: int, error: float) -> int:
+        rules = self._scoring
+        least, sure = rules.min_barcode_penalty_dist, rules.min_separation_only_dist
+        if rules.max_barcode_penalty is not None:
+            return least if edits <= rules.max_barcode_penalty else sure
+        return next((lead - LEADS[0][1] + least for most, lead in LEADS if error <= most), sure)
+
+    def _flank_score(self, layout: _Layout, text: str, start: int, stop: int) -> float:
+        """`start` and `stop` bound the barcode, to within a few bases."""
+        outer, inner = layout.end.outer, layout.end.inner
+        places = (
+            (outer, text[max(start - len(outer) * 5 // 4 - 3, 0) : max(start + 3, 0)]),
+            (inner, text[max(stop - 3, 0) : stop + len(inner) * 5 // 4 + 3]),
         )
-        lead = int(np.minimum.reduce(distances)) - distance
-        if lead < next((needed for most, needed in LEADS if error <= most), SURE_LEAD):
+        edits = sum(int(self._flanks[flank].search(near)[0][0]) for flank, near in places if flank)
+        return 1 - edits / max(sum(min(len(flank), MAX_PATTERN) for flank, _ in places), 1)
+
+    def _match(self, text: str, window: int) -> _Match | None:
+        """`text` is read inwards from an end."""
+        text, rules = ADAPTER_END + text, self._scoring
+        distances, ends = self._patterns.search(text[: len(ADAPTER_END) + window])
+        mark = int(distances.argmin())
+        edits, length, layout = int(distances[mark]), int(ends[mark]), self._layouts[mark]
+        error = edits / self._lengths[mark]
+        distances[mark] = distances[self._twins[mark]] = MAX_PATTERN
+        lead = int(np.minimum.reduce(distances)) - edits
+        if lead < max(self._needed_lead(edits, error), 1) or not self._owners[mark]:
             return None
-        if rest := self._rests[variant]:
-            pattern, size = rest
-            (rest_distance,), (rest_end,) = pattern.search(
+        start = length - self._lengths[mark] + len(layout.left)
+        outside = start - len(layout.end.outer) - len(ADAPTER_END)
+        if rules.barcode_end_proximity is not None and outside > rules.barcode_end_proximity:
+            return None
+        if rules.min_flank_score and rules.min_flank_score > self._flank_score(
+            layout, text, start, length - len(layout.right)
+        ):
+            return None
+        if layout.rest:
+            size = len(layout.end.inner) - len(layout.right)
+            (rest_edits,), (rest_end,) = layout.rest.search(
                 text[length : length + size * 5 // 4 + 2]
             )
-            length += int(rest_end) if rest_distance <= FLANK_ERROR * size else size * 3 // 4
-        return _Match(number, 1 - error, length, lead >= SURE_LEAD)
+            length += int(rest_end) if rest_edits <= FLANK_ERROR * size else size * 3 // 4
+        sure = lead >= rules.min_separation_only_dist
+        return _Match(mark, 1 - error, max(length - len(ADAPTER_END), 0), sure)
+
+    def _is_joined(self, middle: str) -> bool:
+        """Whether an adapter or a barcode shows that another molecule begins or ends here."""
+        distances, ends = (row.tolist() for row in self._inside.search(middle))
+        for number, (edits, end) in enumerate(zip(distances, ends, strict=True)):
+            flipped, which = divmod(number, len(self._joints))
+            joint = self._joints[which]
+            known = len(joint) - joint.count("N")
+            if which >= len(self._frames):
+                if 3 * edits <= known - CHANCE_BASES + 2:
+                    return True
+            elif (least := self._scoring.midstrand_flank_score) is not None:
+                if known and 1 - edits / known >= least:
+                    return True
+            elif edits <= known // 4:
+                # A flank may be a primer, and so belong in the read: only a barcode is proof.
+                near = middle[max(end - MAX_PATTERN - 10, 0) : end + 10]
+                found = self._patterns.search(reverse_complement(near) if flipped else near)[0]
+                mark = int(found.argmin())
+                if 3 * found[mark] <= self._lengths[mark] - CHANCE_BASES:
+                    return True
+        return False
+
+    def _sample(self, matches: list[_Match]) -> str | None:
+        if len(matches) > 1 and (name := self._pairs.get(frozenset(m.mark for m in matches))):
+            return name
+        owners = self._owners[matches[0].mark]
+        alone = len(owners) == 1 and owners == self._owners[matches[-1].mark]
+        return next(iter(owners)) if alone else None
 
     def __call__(self, sequence: str) -> Classification:
-        reach = 2 * SEARCHED_BASES
-        front = self._match(sequence[:reach])
-        rear = self._match(reverse_complement(sequence[-reach:])) if self._two_ended else None
-        if front and rear and front.number != rear.number:
-            # Two clear barcodes make a chimera, but a marginal one does not unseat a clear one.
-            if front.sure == rear.sure:
-                return Classification()
-            front, rear = (front, None) if front.sure else (None, rear)
-        found = front or rear
-        if found is None or (self._both_ends and not (front and rear)):
+        kit, front, rear = self._kit, None, None
+        ahead, behind = kit.scoring.front_barcode_window, kit.scoring.rear_barcode_window
+        if not kit.rear_only:
+            front = self._match(sequence[: 2 * ahead], ahead)
+        if kit.rear_only or len(kit.ends) > 1:
+            rear = self._match(reverse_complement(sequence[-2 * behind :]), behind)
+        if not (matches := [match for match in (front, rear) if match]):
             return Classification()
-        return Classification(
-            self._barcodes[found.number],
-            max(match.score for match in (front, rear) if match),
-            front.length if front else 0,
-            rear.length if rear else 0,
-        )
+        seen = self._owners[matches[0].mark] | self._owners[matches[-1].mark]
+        sure, name = any(match.sure for match in matches), self._sample(matches)
+        if not name and front and rear and front.sure != rear.sure:
+            # Two clear barcodes make a chimera, but a marginal one does not unseat a clear one.
+            front, rear = (front, None) if front.sure else (None, rear)
+            name = self._sample(matches := [match for match in matches if match.sure])
+        start, rest = front.length if front else 0, rear.length if rear else 0
+        if (
+            name not in self._listed
+            or (self._both_ends and len(matches) < 2)
+            or self._is_joined(sequence[start or ahead : max(len(sequence) - (rest or behind), 0)])
+        ):
+            return Classification(seen=seen, sure=sure)
+        score = max(match.score for match in matches)
+        return Classification(self._listed[name], score, start, rest, seen, sure)

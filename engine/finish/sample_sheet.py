@@ -1,5 +1,6 @@
 """Sample sheets in MinKNOW's format: which barcodes a run has, and their aliases."""
 
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,12 @@ from ..errors import InputError
 from ..reads import RunInfo
 from ..user_files import column_name, read_rows
 from .kits import SAFE_NAME, Kit, canonical_kit_name, kit_names
+
+logger = logging.getLogger(__name__)
+
+USED_COLUMNS = {"barcode", "alias", "type", "kit", "flow_cell_id", "position_id"}
+RUN_COLUMNS = {"experiment_id", "sample_id", "flow_cell_product_code", "protocol_run_id"}
+"""MinKNOW's others, which describe the run."""
 
 
 @dataclass(frozen=True)
@@ -31,20 +38,24 @@ class Sample:
 
 
 def read_sample_sheet(path: Path, kit: Kit) -> list[Sample]:
-    rows = read_rows(path, "barcode")
-    start = next(
-        (n for n, (_, cells) in enumerate(rows) if "barcode" in map(column_name, cells)), None
-    )
+    rows = read_rows(path, "barcode", comments=True)
+    names = ([column_name(cell.lstrip("# ")) for cell in cells] for _, cells in rows)
+    start, header = next(((n, row) for n, row in enumerate(names) if "barcode" in row), (None, []))
     if start is None:
         raise InputError(f"{path} has no header row with a 'barcode' column")
-    header = [column_name(cell) for cell in rows[start][1]]
     if repeated := {name for name in header if name and header.count(name) > 1}:
         raise InputError(
             f"{path}, line {rows[start][0]}: the column '{min(repeated)}' is there twice"
         )
+    if unused := [name for name in header if name not in {"", *USED_COLUMNS, *RUN_COLUMNS}]:
+        logger.warning("%s: these columns are not used: %s", path, ", ".join(unused))
     samples: dict[tuple[str, str, str], Sample] = {}
     spellings: dict[str, str] = {}
     for line, cells in rows[start + 1 :]:
+        if cells[0].startswith("#"):
+            if any(cells[1:]):
+                logger.warning("%s, line %d: left out, as it starts with #", path, line)
+            continue
         try:
             if any(cells[len(header) :]):
                 raise ValueError("it has more cells than the header")
@@ -54,6 +65,8 @@ def read_sample_sheet(path: Path, kit: Kit) -> list[Sample]:
             )
             if earlier.alias != sample.alias:
                 raise ValueError(f"{sample.barcode} has another alias on line {earlier.line}")
+            if earlier.sample_type != sample.sample_type:
+                raise ValueError(f"{sample.barcode} has another type on line {earlier.line}")
             # Their folders would be one on a disk that ignores case.
             if spellings.setdefault(sample.alias.lower(), sample.alias) != sample.alias:
                 raise ValueError(f"the alias '{sample.alias}' differs from another only in case")

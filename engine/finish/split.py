@@ -33,7 +33,7 @@ def split_call(call: Call, signal: NDArray[np.int16]) -> list[Call]:
     if len(call.sequence) < 2 * MIN_CHILD_BASES or called.max() <= threshold:
         return [call]
     high = np.flatnonzero(called > threshold)
-    base_starts = np.flatnonzero(call.moves.view(np.bool_)) * call.stride
+    base_starts = call.base_frames * call.stride
     spans, first = [], 0
     for spike in np.split(high, np.flatnonzero(np.diff(high) > SPIKE_GAP) + 1):
         if len(spike) < MIN_SPIKE_SAMPLES:
@@ -54,20 +54,13 @@ def split_call(call: Call, signal: NDArray[np.int16]) -> list[Call]:
     if not spans:
         return [call]
     spans.append((first, len(call.sequence), len(call.moves)))
-    children = []
-    for number, (start, end, end_frame) in enumerate(spans):
-        # Cut by frames, so that the cost is the child's length and not the parent's.
-        first_frame = int(base_starts[start]) // call.stride if start else 0
-        end_frame = max(end_frame, int(base_starts[end - 1]) // call.stride + 1)
-        child = replace(
-            call,
+    return [
+        replace(
+            part,
             read_id=child_id(call.read_id, number),
             parent_id=call.read_id,
-            sequence=call.sequence[start:end],
-            qualities=call.qualities[start:end],
-            moves=call.moves[first_frame:end_frame],
-            split_offset=call.signal_start + first_frame * call.stride,
+            split_offset=part.signal_start,
             signal_start=0,
         )
-        children.append(child)
-    return children
+        for number, part in enumerate(call.trimmed(*span) for span in spans)
+    ]

@@ -35,6 +35,7 @@ def read_group(run: RunInfo, model: str, stride: int, barcode: Barcode | None) -
         "PL": "ONT",
         "DS": described,
         "LB": run.sample_id,
+        "SM": run.sample_id,
     }
     if barcode:
         fields |= barcode_fields(barcode)

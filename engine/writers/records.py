@@ -7,9 +7,9 @@ from datetime import timedelta
 
 import numpy as np
 
-from ..calls import PHRED_LETTERS, Alignment, Call
+from ..calls import PHRED_LETTERS, Alignment, Call, Strand
 from ..errors import UsageError
-from ..finish.barcodes import reverse_complement
+from ..fastx import reverse_complement
 from ..reads import UNKNOWN_RUN
 from .header import iso_time, read_group_id
 from .text import field, read_name, word
@@ -31,10 +31,11 @@ def _integer(value: int) -> int:
     return value if 0 <= value < 2**31 else -1
 
 
-def _move_tag(call: Call) -> str:
+def move_table(call: Strand) -> str:
+    """The mv tag's type and value."""
     text = np.full((len(call.moves), 2), ord(","), np.uint8)
     text[:, 1] = call.moves + ord("0")
-    return f"mv:B:c,{call.stride}{text.tobytes().decode()}"
+    return f"B:c,{call.stride}{text.tobytes().decode()}"
 
 
 def tags(call: Call, moves: bool) -> str:
@@ -66,7 +67,7 @@ def tags(call: Call, moves: bool) -> str:
     if call.barcode:
         found.append(f"BC:Z:{call.barcode.label}")
     if moves:
-        found.append(_move_tag(call))
+        found.append(f"mv:{move_table(call)}")
     return "\t".join(found)
 
 
@@ -108,6 +109,7 @@ def _aligned_lines(call: Call, name: str, qualities: str, call_tags: str) -> str
         else:
             bases = f"{call.sequence}\t{qualities}"
         own_tags = f"NM:i:{hit.edit_distance}\ttp:A:{'S' if hit.secondary else 'P'}"
+        own_tags += f"\tMD:Z:{hit.differences}"
         if len(parts) > 1 and not hit.secondary:
             own_tags += "\tSA:Z:" + "".join(
                 _supplement(other, length) for other in parts if other is not hit

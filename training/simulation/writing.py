@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from uuid import UUID
 
-import mappy
 import numpy as np
 import pod5
 import torch
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...engine.errors import InputError, UsageError
+from ...engine.fastx import read_fastx
 from ...engine.files import building_folder
 from ...engine.version import __version__
 from ..dataset import NEVER_HELD_OUT, Stretch, write_description, write_stretches
@@ -81,8 +81,8 @@ def write_simulated_reads(
         raise UsageError(
             f"simulate at least 1 read, of 10 to {MAX_MEAN_LENGTH:,} bases, with a seed from 0"
         )
-    records = mappy.fastx_read(str(reference)) if reference else ()
-    contigs = [bases[bases < 4] for bases in (encode(record[1]) for record in records)]
+    records = read_fastx(reference) if reference else ()
+    contigs = [bases[bases < 4] for bases in (encode(record.sequence) for record in records)]
     sizes = np.array([len(contig) for contig in contigs], float)
     if reference and not sizes.any():
         raise InputError(f"cannot read any sequence from {reference}")
