@@ -1,11 +1,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-def spread(signal: NDArray[np.int16]) -> tuple[float, float, float, float]:
-    """The median, the MAD, the mean of percentiles 6 and 14, and that of 86 and 94; or zeros."""
+def shift_and_scale(values: NDArray[np.int16], quantile: bool) -> tuple[float, float]:
+    """Of all the values: from percentiles 6, 14, 86 and 94, or else the median and the MAD."""
 
-def noise_level(signal: NDArray[np.int16]) -> float:
-    """The deviation within a level, from the steps between the first samples."""
+def measure(
+    signal: NDArray[np.int16], quantile: bool, edge: float
+) -> tuple[int, int, float, float]:
+    """The start and end of a read's DNA, and the shift and scale of the part that moves.
 
-def flat_length(signal: NDArray[np.int16], deviation: float) -> int:
-    """Where the signal begins to vary by more than `deviation`; 0 if it never does."""
+    Flat signal is left off both ends, and then the samples that lie `edge` scales from the shift.
+    A signal with no spread has no bases in it, so all of it is left off.
+    """

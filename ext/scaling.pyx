@@ -1,11 +1,78 @@
-"""Robust statistics of int16 signal in linear time."""
+"""Finds where DNA moves in a read, and the shift and scale of that part, in linear time.
 
-from libc.stdint cimport int16_t
-from libc.stdlib cimport abs, calloc, free
+Movement is told by the signal's shape close by, never by its level, its height or the rest of the
+read. So no stall, blockage or open pore, however long, can make DNA look like something else.
+"""
+
+from libc.math cimport fabs, fabsf, sqrtf
+from libc.stdint cimport int16_t, uint32_t
+from libc.stdlib cimport abs, calloc, free, malloc
 from libc.string cimport memset
 
+include "vector.pxi"
 
-cdef int _ranked(const Py_ssize_t* counts, Py_ssize_t rank) noexcept nogil:
+# Compilers will not reorder a sum of floats, so they vectorise one only if it is written in lanes.
+cdef extern from *:
+    """
+    typedef float Lanes __attribute__((vector_size(32)));
+    typedef float Half __attribute__((vector_size(16)));
+    typedef int WholeLanes __attribute__((vector_size(32)));
+    #define lanes_of(x) ((float)(x) - (Lanes){0})
+    #define load(p) __builtin_convertvector( \
+        ((WholeLanes){(p)[0], (p)[1], (p)[2], (p)[3], (p)[4], (p)[5], (p)[6], (p)[7]}), Lanes)
+    #define magnitude(v) ((Lanes)((WholeLanes)(v) & 0x7fffffff))
+    #define add_up(v) ({ \
+        union { Lanes all; Half halves[2]; } both = {v}; \
+        Half sum = both.halves[0] + both.halves[1]; \
+        sum += (Half){sum[2], sum[3], sum[2], sum[3]}; \
+        sum[0] + sum[1]; })
+    """
+    ctypedef float Lanes
+    Lanes lanes_of(float value) noexcept nogil
+    Lanes load(const int16_t* samples) noexcept nogil
+    Lanes magnitude(Lanes values) noexcept nogil
+    float add_up(Lanes values) noexcept nogil
+
+cdef enum:
+    CELL = 40  # Samples: about four bases.
+    BLOCK = 160
+    LANES = 8
+    MOST_BLOCKS = 1024  # More would not move a quantile.
+    FEWEST_BLOCKS = 4
+    NEIGHBOURS = 4  # On each side.
+    SHORTEST_STALL = 160  # A shorter pause may be a homopolymer.
+    LONGEST_EDGE = 200
+
+# Deviation over mean step. Noise of any height gives 0.9 to 1.2, and DNA about 3.
+cdef float MOVING = 1.5
+# Mean squared step over squared mean step. Drift gives 1.6, and DNA's sudden steps about 2.7.
+cdef float ABRUPT = 2
+# Kurtosis less squared skew. Flicker between two levels gives little over 1, and DNA about 2.
+cdef float MANY_LEVELS = 1.5
+# The limits of a block's deviation, and of its mean's offset, over a usual block's deviation.
+cdef float LEAST_DEVIATION = 0.45, MOST_DEVIATION = 2, MOST_OFFSET = 1.25
+# Shares of the range between the tails, at which both scalings agree for typical R9.4.1 reads.
+cdef double QUANTILE_SHIFT = 0.53, QUANTILE_SCALE = 0.427
+cdef double MAD_TO_DEVIATION = 1.4826
+
+
+cdef struct Scaling:
+    Py_ssize_t start, end
+    double shift, scale
+
+
+cdef struct Sums:  # Of a block's samples to each power, and of the steps between them.
+    Lanes thirds, fourths, squared_steps
+    float first, second, travel
+
+
+cdef struct Block:
+    float mean, deviation
+    bint like_dna
+    int support  # How many of it and its neighbours are.
+
+
+cdef int _ranked(const uint32_t* counts, Py_ssize_t rank) noexcept nogil:
     cdef int value = 0
     while rank >= counts[value]:
         rank -= counts[value]
@@ -13,79 +80,255 @@ cdef int _ranked(const Py_ssize_t* counts, Py_ssize_t rank) noexcept nogil:
     return value
 
 
-cdef double _median(const Py_ssize_t* counts, Py_ssize_t total) noexcept nogil:
+cdef double _median(const uint32_t* counts, Py_ssize_t total) noexcept nogil:
     return (_ranked(counts, (total - 1) // 2) + _ranked(counts, total // 2)) / 2.0
 
 
-cdef double _tail(const Py_ssize_t* counts, Py_ssize_t total, int percent) noexcept nogil:
+cdef double _tail(const uint32_t* counts, Py_ssize_t total, int percent) noexcept nogil:
     cdef int below = _ranked(counts, total * (percent - 4) // 100)
     return (below + _ranked(counts, total * (percent + 4) // 100)) / 2.0
 
 
-def spread(const int16_t[::1] signal):
-    cdef Py_ssize_t i, total = signal.shape[0]
+cdef vectorised _extremes(const int16_t* values, Py_ssize_t total, int* found) noexcept nogil:
+    cdef int16_t low = values[0], high = values[0]
+    cdef Py_ssize_t i
+    for i in range(total):
+        low, high = min(low, values[i]), max(high, values[i])
+    found[0], found[1] = low, high
+
+
+cdef int _shift_and_scale(
+    const int16_t* values, Py_ssize_t total, bint quantile, Scaling* found
+) except -1 nogil:
+    cdef int[2] extremes
+    cdef Py_ssize_t i
+    cdef double lower, upper
+    found.shift = found.scale = 0
     if total == 0:
-        return 0.0, 0.0, 0.0, 0.0
-    cdef int16_t low = signal[0], high = signal[0]
-    cdef int span, doubled_median
-    cdef Py_ssize_t* counts
-    cdef double mad = 0, lower = 0, upper = 0
-    with nogil:
-        for i in range(total):
-            low = min(low, signal[i])
-            high = max(high, signal[i])
-        span = high - low + 1
-        # Counts of values, then of doubled deviations: a median may end in .5.
-        counts = <Py_ssize_t*>calloc(3 * span, sizeof(Py_ssize_t))
-        if counts == NULL:
-            raise MemoryError
-        for i in range(total):
-            counts[signal[i] - low] += 1
+        return 0
+    _extremes(values, total, extremes)
+    cdef int doubled_median, low = extremes[0], span = extremes[1] - low + 1
+    # Counts of values, then of doubled deviations: a median may end in .5.
+    cdef uint32_t* counts = <uint32_t*>calloc(span if quantile else 3 * span, sizeof(uint32_t))
+    if counts == NULL:
+        raise MemoryError
+    for i in range(total):
+        counts[values[i] - low] += 1
+    if quantile:
+        lower, upper = _tail(counts, total, 10), _tail(counts, total, 90)
+        found.shift = low + lower + QUANTILE_SHIFT * (upper - lower)
+        found.scale = QUANTILE_SCALE * (upper - lower)
+    else:
         doubled_median = <int>(2 * _median(counts, total))
         for i in range(span):
-            counts[span + max(2 * i - doubled_median, doubled_median - 2 * i)] += counts[i]
-        mad = _median(counts + span, total) / 2
-        lower, upper = _tail(counts, total, 10), _tail(counts, total, 90)
-        free(counts)
-    return low + doubled_median / 2.0, mad, low + lower, low + upper
-
-
-cdef enum:
-    NOISE_SAMPLES = 2000
-    LARGEST_STEP = 255
-    BLOCK = 40
-
-
-def noise_level(const int16_t[::1] signal):
-    cdef Py_ssize_t[LARGEST_STEP + 1] counts
-    cdef Py_ssize_t i, steps = min(signal.shape[0] - 1, NOISE_SAMPLES)
-    if steps < 1:
-        return 0.0
-    memset(counts, 0, sizeof(counts))
-    for i in range(steps):
-        counts[min(abs(signal[i + 1] - signal[i]), LARGEST_STEP)] += 1
-    # Most steps lie within a level, and for Gaussian noise their median is 0.954 deviations.
-    return _median(counts, steps) / 0.954
-
-
-cdef bint _varies(const int16_t* block, double deviation) noexcept nogil:
-    cdef long long total = 0, squares = 0
-    cdef int i
-    for i in range(BLOCK):
-        total += block[i]
-        squares += block[i] * block[i]
-    return BLOCK * squares - total * total > (BLOCK * deviation) ** 2
-
-
-def flat_length(const int16_t[::1] signal, double deviation):
-    cdef Py_ssize_t block, ahead
-    cdef int varying
-    for block in range(signal.shape[0] // BLOCK - 5):
-        if _varies(&signal[block * BLOCK], deviation):
-            # One varying block alone is a step between two flat levels.
-            varying = 0
-            for ahead in range(block + 1, block + 6):
-                varying += _varies(&signal[ahead * BLOCK], deviation)
-            if varying >= 2:
-                return block * BLOCK
+            counts[span + abs(2 * <int>i - doubled_median)] += counts[i]
+        found.shift = low + doubled_median / 2.0
+        found.scale = MAD_TO_DEVIATION * (_median(counts + span, total) / 2)
+    free(counts)
     return 0
+
+
+def shift_and_scale(const int16_t[::1] values, bint quantile):
+    cdef Scaling found
+    with nogil:
+        _shift_and_scale(&values[0], values.shape[0], quantile, &found)
+    return found.shift, found.scale
+
+
+cdef inline bint _add_cell(const int16_t* cell, float origin, Sums* block) noexcept nogil:
+    """Gives whether the cell moves. Its last step reads one sample past it."""
+    cdef Lanes value, step, square, firsts, seconds, steps
+    cdef int row
+    firsts = seconds = steps = lanes_of(0)
+    for row in range(CELL // LANES):
+        value = load(cell + row * LANES)
+        step = load(cell + row * LANES + 1) - value
+        value -= lanes_of(origin)
+        square = value * value
+        firsts += value
+        seconds += square
+        steps += magnitude(step)
+        block.thirds += square * value
+        block.fourths += square * square
+        block.squared_steps += step * step
+    cdef float first = add_up(firsts), second = add_up(seconds), travel = add_up(steps)
+    block.first += first
+    block.second += second
+    block.travel += travel
+    return CELL * second - first * first > (MOVING * travel) * (MOVING * travel)
+
+
+cdef inline bint _moves(const int16_t* cell) noexcept nogil:
+    cdef Sums unused
+    memset(&unused, 0, sizeof(Sums))
+    return _add_cell(cell, cell[0], &unused)
+
+
+cdef vectorised _first_moving(
+    const int16_t* signal, Py_ssize_t cells, int direction, Py_ssize_t* found
+) noexcept nogil:
+    """The first cell from one end at which DNA moves; -1 if there is none."""
+    cdef Py_ssize_t passed, ahead, cell = 0 if direction > 0 else cells - 1
+    cdef int moving
+    for passed in range(cells):
+        if _moves(signal + cell * CELL):
+            # One such cell alone is a spike, or a step between two flat levels.
+            moving = 0
+            for ahead in range(1, min(6, cells - passed)):
+                moving += _moves(signal + (cell + direction * ahead) * CELL)
+            if moving >= 2:
+                found[0] = cell
+                return
+        cell += direction
+    found[0] = -1
+
+
+cdef vectorised _describe(const int16_t* signal, Py_ssize_t count, Block* blocks) noexcept nogil:
+    cdef Sums sums
+    cdef float mean, second, third, fourth
+    cdef const int16_t* block
+    cdef Py_ssize_t number
+    cdef int cell, moving
+    for number in range(count):
+        block, moving = signal + number * BLOCK, 0
+        memset(&sums, 0, sizeof(Sums))
+        for cell in range(BLOCK // CELL):
+            moving += _add_cell(block + cell * CELL, block[0], &sums)
+        mean, second = sums.first / BLOCK, sums.second / BLOCK
+        third, fourth = add_up(sums.thirds) / BLOCK, add_up(sums.fourths) / BLOCK
+        # From moments about the first sample to moments about the mean.
+        fourth -= mean * (4 * third - mean * (6 * second - 3 * mean * mean))
+        third -= mean * (3 * second - 2 * mean * mean)
+        second = max(second - mean * mean, 0)
+        blocks[number].mean, blocks[number].deviation = block[0] + mean, sqrtf(second)
+        blocks[number].like_dna = (
+            moving >= 3
+            and BLOCK * add_up(sums.squared_steps) > ABRUPT * sums.travel * sums.travel
+            and fourth - third * third / second > MANY_LEVELS * second * second
+        )
+
+
+cdef float _select(float* values, Py_ssize_t count, Py_ssize_t rank) noexcept nogil:
+    """The value of that rank, by Hoare's partitioning."""
+    cdef Py_ssize_t low, high, first = 0, last = count - 1
+    cdef float pivot
+    while first < last:
+        pivot, low, high = values[rank], first, last
+        while low <= high:
+            while values[low] < pivot:
+                low += 1
+            while values[high] > pivot:
+                high -= 1
+            if low <= high:
+                values[low], values[high] = values[high], values[low]
+                low, high = low + 1, high - 1
+        if high < rank:
+            first = low
+        if rank < low:
+            last = high
+    return values[rank]
+
+
+cdef int _count_support(Block* blocks, Py_ssize_t count) noexcept nogil:
+    """Gives the greatest. A long enough blockage has blocks that pass for DNA, but not in crowds."""
+    cdef Py_ssize_t i
+    cdef int support = 0, best = 0
+    for i in range(count + NEIGHBOURS):
+        if i < count:
+            support += blocks[i].like_dna
+        if i > 2 * NEIGHBOURS:
+            support -= blocks[i - 2 * NEIGHBOURS - 1].like_dna
+        if i >= NEIGHBOURS:
+            blocks[i - NEIGHBOURS].support, best = support, max(best, support)
+    return best
+
+
+cdef Py_ssize_t _gather(
+    const int16_t* signal, Py_ssize_t count, Block* blocks, int16_t* gathered
+) noexcept nogil:
+    """Copies samples of moving DNA from all along the signal, and gives their number."""
+    cdef float[MOST_BLOCKS] means, deviations
+    cdef Py_ssize_t i, sample, every, supported = 0, seen = 0, taken = 0
+    _describe(signal, count, blocks)
+    # Where nothing is like DNA, every block is as good as the best, and levels alone decide.
+    cdef int best = _count_support(blocks, count)
+    for i in range(count):
+        supported += 3 * blocks[i].support >= best
+    every = supported // MOST_BLOCKS + 1
+    for i in range(count):
+        if 4 * blocks[i].support >= 3 * best and (blocks[i].like_dna or best == 0):
+            if seen % every == 0:
+                means[taken], deviations[taken] = blocks[i].mean, blocks[i].deviation
+                taken += 1
+            seen += 1
+    if taken == 0:
+        return 0
+    cdef float usual = _select(deviations, taken, taken * 4 // 5)
+    cdef float centre = _select(means, taken, taken // 2)
+    seen = taken = 0
+    for i in range(count):
+        if (
+            3 * blocks[i].support >= best
+            and LEAST_DEVIATION * usual <= blocks[i].deviation <= MOST_DEVIATION * usual
+            and fabsf(blocks[i].mean - centre) <= MOST_OFFSET * usual
+        ):
+            if seen % every == 0:
+                for sample in range(BLOCK // 2):  # Every other: neighbours mostly share a level.
+                    gathered[taken + sample] = signal[i * BLOCK + 2 * sample]
+                taken += BLOCK // 2
+            seen += 1
+    return taken
+
+
+cdef int _scale_moving(
+    const int16_t* signal, Py_ssize_t samples, bint quantile, Scaling* found
+) except -1 nogil:
+    cdef Py_ssize_t taken, count = (samples - 1) // BLOCK
+    if count < FEWEST_BLOCKS:
+        return _shift_and_scale(signal, samples, quantile, found)
+    cdef Py_ssize_t room = min(count, MOST_BLOCKS) * BLOCK // 2
+    cdef Block* blocks = <Block*>malloc(count * sizeof(Block) + room * sizeof(int16_t))
+    if blocks == NULL:
+        raise MemoryError
+    cdef int16_t* gathered = <int16_t*>(blocks + count)
+    taken = _gather(signal, count, blocks, gathered)
+    try:
+        if taken == 0:
+            return _shift_and_scale(signal, samples, quantile, found)
+        return _shift_and_scale(gathered, taken, quantile, found)
+    finally:
+        free(blocks)
+
+
+cdef int _measure(
+    const int16_t* signal, Py_ssize_t samples, bint quantile, double edge, Scaling* found
+) except -1 nogil:
+    cdef Py_ssize_t first, last, limit, margin = 0, start = 0, end = samples
+    _first_moving(signal, (samples - 1) // CELL, 1, &first)
+    if first >= 0:
+        _first_moving(signal, (samples - 1) // CELL, -1, &last)
+        start, end = first * CELL, (last + 1) * CELL
+        # The outermost cells may hold the last of an open pore.
+        margin = CELL if end - start >= 2 * BLOCK else 0
+    _scale_moving(signal + start + margin, end - start - 2 * margin, quantile, found)
+    if start < SHORTEST_STALL:
+        start = 0
+    if samples - end < SHORTEST_STALL:
+        end = samples
+    limit = min(start + LONGEST_EDGE, end)
+    while start < limit and fabs(signal[start] - found.shift) > edge * found.scale:
+        start += 1
+    limit = max(end - LONGEST_EDGE, start)
+    while end > limit and fabs(signal[end - 1] - found.shift) > edge * found.scale:
+        end -= 1
+    found.start, found.end = start, end
+    return 0
+
+
+def measure(const int16_t[::1] signal, bint quantile, double edge):
+    cdef Scaling found
+    with nogil:
+        _measure(&signal[0], signal.shape[0], quantile, edge, &found)
+    if found.scale == 0:
+        return 0, 0, found.shift, 1.0
+    return found.start, found.end, found.shift, found.scale

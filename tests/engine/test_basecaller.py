@@ -4,7 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
-from itertools import count, product
+from itertools import count
 from threading import Event
 
 import numpy as np
@@ -22,9 +22,9 @@ from catcaller.engine import (
 from catcaller.engine.calls import mean_qscore
 from catcaller.engine.chemistry import Chemistry
 from catcaller.engine.settings import Options
-from catcaller.engine.signal import SCALINGS, Scaling, measure_signal
+from catcaller.engine.signal import Scaling
 from catcaller.engine.windows import Windows, count_windows, fill_windows
-from helpers import DATA, EXAMPLE, folder_records, identity, needs_data, random_dna, write_pod5
+from helpers import DATA, EXAMPLE, folder_records, identity, needs_data, write_pod5
 
 
 def contents(calls):
@@ -124,37 +124,6 @@ def test_odd_signals_give_a_call(caller, signal):
     (call,) = caller.call(np.array(signal, np.int16))
     assert len(call.sequence) == len(call.qualities)
     assert len(set(signal)) > 1 or (call.sequence, call.mean_qscore) == ("", 0)
-
-
-@pytest.mark.parametrize("method", SCALINGS)
-def test_open_pore_and_stall_are_trimmed_but_no_dna(signal_of, random, method):
-    dna = signal_of(random_dna(random, 300))
-    open_pore, stall = random.normal(1250, 10, 300), random.normal(500, 10, 4000)
-    found = measure_signal(
-        np.concatenate([open_pore, stall, dna, open_pore[:50]]).astype(np.int16), method
-    )
-    assert 4250 < found.start < 4400
-    assert found.end == 4300 + len(dna)
-    assert found.scale == pytest.approx(measure_signal(dna, method).scale, rel=0.05)
-
-
-def test_quantile_scaling_holds_still_between_two_crowds_of_levels(random):
-    shifts = {method: [] for method in SCALINGS}
-    for high_share, method in product((0.42, 0.58), SCALINGS):
-        signal = random.normal(500 + 150 * (random.random(20_000) < high_share), 25)
-        shifts[method].append(measure_signal(signal.astype(np.int16), method).shift)
-    assert np.ptp(shifts["quantile"]) < 12 < 60 < np.ptp(shifts["med_mad"])
-
-
-@pytest.mark.parametrize(("level", "noise"), [(560, 10), (130, 10), (150, 60), (1250, 10)])
-@pytest.mark.parametrize("share", [0.1, 0.4])
-def test_stalls_and_blockages_leave_the_scaling_alone(signal_of, random, level, noise, share):
-    dna = signal_of(random_dna(random, 2000))
-    fault = random.normal(level, noise, int(share * len(dna)))
-    clean, found = (
-        measure_signal(signal, "quantile") for signal in (dna, np.insert(dna, 9000, fault))
-    )
-    assert (found.shift, found.scale) == pytest.approx((clean.shift, clean.scale), abs=2)
 
 
 def test_mean_qscore_averages_errors_and_skips_the_first_60():

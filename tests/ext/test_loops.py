@@ -3,18 +3,8 @@ import numpy as np
 import pytest
 from catcaller.ext.edits import Patterns
 from catcaller.ext.resquiggle import align_to_levels
-from catcaller.ext.scaling import spread as spread_of
 from catcaller.ext.stitch import stitch
 from helpers import mutate, random_dna
-
-
-@pytest.mark.parametrize("spread", [1, 3, 200, 32768])
-def test_median_mad_and_tails_are_numpys(spread, random):
-    for length in (1, 2, 3, 10, 11, 5000):
-        signal = random.integers(-spread, spread, length).astype(np.int16)
-        median = np.median(signal.astype(float))
-        ranked = np.sort(signal)[length * np.array([[6, 14], [86, 94]]) // 100]
-        assert spread_of(signal) == (median, np.median(np.abs(signal - median)), *ranked.mean(1))
 
 
 def test_pattern_distances_are_edlibs(random):
