@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from ..engine import Basecaller, InputError, Read, Settings, Skipped, UsageError, open_reads
 from ..engine.chemistry import Suitability
@@ -18,6 +18,7 @@ from .console import SKIPPED_INPUT, logger, progress_bar
 
 
 def prepare(
+    context: Context,
     inputs: Annotated[
         list[Path], Argument(help="Signal files and folders, or one folder of Bonito's arrays.")
     ],
@@ -25,7 +26,7 @@ def prepare(
     reference: Annotated[Path | None, Option(help="The true sequence, as FASTA.")] = None,
     calls: Annotated[
         Path | None,
-        Option(help="Untrimmed calls, as FASTA, FASTQ or BAM. Without them, the model calls."),
+        Option(help="Calls of the reads, as FASTA, FASTQ or BAM. Without them, the model calls."),
     ] = None,
     model: Annotated[
         str,
@@ -63,7 +64,15 @@ def prepare(
     from ..training.pores import load_pore_table
     from ..training.resquiggle import Resquiggler, table_resquiggler
 
-    models, skipped = find_models(model), []
+    models, skipped, cores = find_models(model), [], Settings(threads=threads).cores
+    is_bonito = any(map(labelling.is_bonito_folder, inputs))
+    if is_bonito:
+        options.refuse_unused(context, "on Bonito's arrays", "reference", "calls", "min_identity")
+    else:
+        options.refuse_unused(context, "on raw reads, which state their own", "chemistry")
+    if pore_table and (calls or is_bonito):
+        case = "where the sequences and the pore table are both given"
+        options.refuse_unused(context, case, "model", "force_model")
     tally = labelling.Tally()
 
     def resquiggler_of(pore: str | None) -> Resquiggler:
@@ -78,12 +87,17 @@ def prepare(
 
     with ExitStack() as stack:
         show = stack.enter_context(progress_bar())
-        if labelling.is_bonito_folder(inputs[0]):
+        if is_bonito:
             if chemistry is None or len(inputs) > 1:
                 raise UsageError(
                     "give one folder of Bonito's arrays and, as they do not record it, --chemistry"
                 )
             tally.suitability = Suitability.parse(chemistry)
+            suits = nearest_model(models, tally.suitability.pore).suitability
+            if not (pore_table or force_model or suits.covers(tally.suitability)):
+                raise UsageError(
+                    f"the model is for {suits}: give a --pore-table or a model for {chemistry}"
+                )
             jobs = labelling.bonito_jobs(inputs[0], resquiggler_of(tally.suitability.pore), tally)
         else:
             if reference is None:
@@ -105,7 +119,6 @@ def prepare(
                 )
                 called = calls_from_model(reads, stack.enter_context(caller))
             jobs = labelling.read_jobs(called, aligner, resquiggler, tally, min_identity)
-        cores = Settings(threads=threads).cores
         shown = (show(None, f"{tally.reads:,} reads") or job for job in jobs)
         labelling.write_dataset(output, shown, tally, cores, compact)
     for reason, count in tally.rejected.most_common():

@@ -1,12 +1,13 @@
 """catcaller simulate"""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from ..engine import OutputError, UsageError
+from ..engine import OutputError, Settings, UsageError
 from ..engine.chemistry import Suitability
 from ..engine.model import SIGNAL_MODEL, find_models, nearest_model
 from . import options
@@ -14,6 +15,7 @@ from .console import logger, progress_bar
 
 
 def simulate(
+    context: Context,
     output: Annotated[
         Path,
         Option(
@@ -59,15 +61,25 @@ def simulate(
     from ..training.simulation.fit import fit_signal_model
     from ..training.simulation.writing import write_simulated_dataset, write_simulated_reads
 
-    if threads > 0:
-        torch.set_num_threads(threads)
+    if threads:
+        torch.set_num_threads(Settings(threads=threads).cores)
     if output.suffix == ".npz" and output.exists():
         raise OutputError(f"{output} already exists: choose another name, or remove it")
-    if dataset_samples and reference:
-        raise UsageError("a simulated dataset has random sequence: --reference is for reads")
+    of_reads = "reference", "reads", "length"
+    if output.suffix == ".npz":
+        options.refuse_unused(context, "on a signal model", *of_reads, "dataset_samples", "seed")
+    elif dataset_samples:
+        options.refuse_unused(context, "on a dataset, whose sequence is random", *of_reads)
+    stored = [path for path in sources or () if path.is_file()]
+    if stored and sources != stored[:1]:
+        raise UsageError(f"give datasets to fit, or one signal model alone, such as {stored[0]}")
+    if stored:
+        options.refuse_unused(context, "on a signal model, which has its levels", "pore_table")
+    if stored or not sources:
+        options.refuse_unused(context, "without datasets to fit", "steps")
     table = load_pore_table(pore_table) if pore_table else None
-    if sources and len(sources) == 1 and sources[0].is_file() and not table:
-        model = SignalModel.load(sources[0])
+    if stored:
+        model = SignalModel.load(stored[0])
     elif sources:
         with progress_bar() as show:
             datasets = [Dataset(path) for path in sources]
@@ -80,7 +92,13 @@ def simulate(
         pore = Suitability.parse(chemistry).pore if chemistry else None
         model = SignalModel.load(nearest_model(find_models("fast"), pore).path / SIGNAL_MODEL)
     if chemistry:
-        model = model.retimed(Suitability.parse(chemistry))
+        wanted = Suitability.parse(chemistry)
+        if model.suitability.pore not in (None, wanted.pore):
+            raise UsageError(
+                f"the signal is that of {model.suitability}, and can be retimed but not made "
+                f"{wanted.pore}'s: give that pore's --pore-table, datasets or signal model"
+            )
+        model = model.retimed(replace(wanted, molecule=model.suitability.molecule))
     if output.suffix == ".npz":
         model.save(output)
         logger.info(f"wrote a signal model of {model.suitability} to {output}")

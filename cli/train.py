@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..engine import UsageError
+from ..engine import Settings, UsageError
 from ..engine.model import find_models
 from . import options
 from .console import logger, progress_bar
@@ -45,37 +45,40 @@ def train(
     from ..training import trainer
     from ..training.checkpoints import LATEST, Checkpoint
 
-    if preset and init:
-        raise UsageError("choose --preset or --init, not both")
-    if threads > 0:
-        torch.set_num_threads(threads)
+    if threads:
+        torch.set_num_threads(Settings(threads=threads).cores)
     changes = recipes.read_recipe_file(recipe_file) if recipe_file else {}
-    file_preset = changes.pop("preset", "fast")
+    file_preset = str(changes.pop("preset", ""))
+    preset = preset or file_preset
+    if preset and init:
+        raise UsageError("choose a preset or --init, not both")
     start = None
     if init:
-        model = find_models(init)[0]
+        model, *others = find_models(init)
+        if others and "," in init:
+            raise UsageError("--init takes one model")
         network = load_network(model)
         start = trainer.Start(model, network)
         recipe = recipes.fine_tuning_recipe(network.config, model.training["window_frames"])
     else:
-        recipe = recipes.preset_recipe(preset or file_preset)
+        recipe = recipes.preset_recipe(preset or "fast")
     if (output / LATEST).is_file():
         # What the command leaves unsaid is as the run had it, whatever the defaults are by now.
         stored = Checkpoint.load(output / LATEST).recipe
-        recipe = recipes.Recipe.from_dict(stored | {"preset": recipe.preset})
-    if steps is not None or minutes is not None:
-        changes |= {"steps": steps or 0, "minutes": minutes or 0}
+        recipe = recipes.Recipe.from_dict(stored | ({"preset": preset} if preset else {}))
     elif not changes.keys() & {"steps", "minutes"}:
         changes["steps"] = DEFAULT_FINE_TUNING_STEPS if init else DEFAULT_STEPS
+    if steps is not None or minutes is not None:
+        changes |= {"steps": steps or 0, "minutes": minutes or 0}
     given: dict[str, Any] = {
         "batch": batch,
         "learning_rate": learning_rate,
         "seed": seed,
         "compile": compile_network or None,
     }
-    recipe = recipe.changed(
-        changes | {key: value for key, value in given.items() if value is not None}
-    )
+    changes |= {key: value for key, value in given.items() if value is not None}
+    recipe = recipe.changed(changes)
+    recipe.refuse_unused(changes)
     leader = os.environ.get("RANK", "0") == "0"
     with progress_bar(leader) as show:
         state = trainer.train(

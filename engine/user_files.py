@@ -53,8 +53,8 @@ def read_rows(path: Path, header_word: str, comments: bool = False) -> list[Row]
         for row in reader:
             cells = [cell.strip() for cell in row]
             # A note may have several lines, but not ones that are rows in their own right.
-            inner = (part for cell in cells for part in cell.split("\n")[1:])
-            if reader.line_num > line and any(p.count(delimiter) >= len(cells) - 1 for p in inner):
+            inner = (part for cell in row for part in cell.split("\n")[1:])
+            if any(part.strip() and part.count(delimiter) >= len(row) - 1 for part in inner):
                 raise csv.Error("a quotation mark is not closed, and takes in the next row")
             if any(cells) and (comments or not cells[0].startswith("#")):
                 rows.append((line, cells))

@@ -1,5 +1,6 @@
 """The model card."""
 
+from ..engine.decode import Calibration
 from ..engine.model import SIGNAL_MODEL, Model
 
 
@@ -39,6 +40,6 @@ def model_card(model: Model, parameters: int, identities: dict[str, float]) -> s
     if (model.path / SIGNAL_MODEL).exists():
         lines += ["", f"`{SIGNAL_MODEL}` is an earlier model's, whose card gives its terms."]
     limits = "It calls the four canonical bases of single strands, for the chemistry above only."
-    if "steps" not in training:
+    if model.calibration == Calibration():
         limits += " Its qualities are not calibrated."
     return "\n".join([*lines, "", "## Limits", "", limits, ""])

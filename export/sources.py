@@ -1,6 +1,7 @@
 """What can be exported: a run, a checkpoint, a model folder, or the authors' checkpoint."""
 
 import argparse
+import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from ..engine.signal import MED_MAD
 from ..network import Network, NetworkConfig
 from ..training.checkpoints import LATEST, Checkpoint, load_tensors
 from .published import convert_published
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,16 @@ def _from_checkpoint(state: Checkpoint) -> Source:
         "credits": recipe["credits"],
         "sources": state.sources,
     }
+    # Earlier versions fitted a calibration even where all the data were simulated.
+    is_real = any(source["samples"] for source in state.sources)
+    calibration = Calibration(*state.calibration) if is_real else Calibration()
+    if calibration == Calibration():
+        logger.warning("qualities are not calibrated: that needs real reads held out of training")
     return Source(
         build_network(NetworkConfig.from_dict(recipe["network"]), state.weights),
         Suitability.from_dict(state.chemistry),
         state.scaling,
-        Calibration(*state.calibration),
+        calibration,
         recipe["window_frames"],
         training,
         state.validation_signal.numpy(),

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,11 @@ class Corpus:
             raise UsageError(
                 f"there is a weight for {', '.join(sorted(unknown))}, but no such input"
             )
+        names = [name for name, _ in self._members]
+        if len({path.resolve() for path in paths}) < len(paths):
+            raise UsageError("an input is given twice: to favour it, use a recipe's [weights]")
+        if shared := [name for name in recipe.weights if names.count(name) > 1]:
+            raise UsageError(f"there is a weight for {shared[0]}, but two inputs of that name")
         self.suitability = reduce(
             Suitability.joined, (member.suitability for _, member in self._members)
         )
@@ -54,17 +59,18 @@ class Corpus:
             recipe.weights.get(name, _real_samples(member) / 1e6 or SIMULATOR_WEIGHT)
             for name, member in self._members
         ]
-        if replay and recipe.replay:
-            self._add_replay(SignalModel.load(replay))
+        if recipe.replay:
+            self._add_replay(SignalModel.load(replay) if replay else None)
         scalings = (member.scaling for _, member in self._members)
         self.scaling = main_scaling(zip(scalings, self._weights, strict=True))
 
-    def _add_replay(self, model: SignalModel) -> None:
-        if model.suitability.covers(self.suitability):
-            self._members.append(("replay", model))
-            self._weights.append(
-                sum(self._weights) * self._recipe.replay / (1 - self._recipe.replay)
-            )
+    def _add_replay(self, model: SignalModel | None) -> None:
+        if not (model and model.suitability.covers(self.suitability)):
+            message = "nothing is replayed: that needs a starting model with a signal model of %s"
+            logger.warning(message, self.suitability)
+            return
+        self._members.append(("replay", model))
+        self._weights.append(sum(self._weights) * self._recipe.replay / (1 - self._recipe.replay))
 
     def describe(self) -> list[dict[str, Any]]:
         return [
@@ -107,11 +113,19 @@ class Corpus:
             f"nothing to train on: no stretch is as long as a window of {self._recipe.window}"
         )
 
+    @cached_property
+    def _held_out(self) -> Sampler | None:
+        return self._sampler(True, Augmentation.none(), CPU, simulate=False)
+
+    @property
+    def holds_out_real_reads(self) -> bool:
+        return self._held_out is not None
+
     def validation_batch(self) -> Batch:
         """Real held-out windows where there are any, since those are what the model is for."""
-        sampler = self._sampler(True, Augmentation.none(), CPU, simulate=False)
-        if sampler is None:
+        if (sampler := self._held_out) is None:
             logger.warning("no real locus is held out, so validation will flatter the model")
             sampler = self._sampler(False, Augmentation.none(), CPU, simulate=True)
-        assert sampler is not None, "training_sampler() has checked for data"
+        if sampler is None:
+            raise InputError(f"no stretch is as long as a window of {self._recipe.window}")
         return sampler.batch(self._recipe.validation_windows, seed=0)

@@ -30,6 +30,17 @@ class Uncalled:
     reason: str
 
 
+@dataclass(frozen=True)
+class Piece:
+    """The call of one molecule, and the raw samples that it is of, as far as those are known."""
+
+    sequence: str
+    start: int = 0
+    end: int | None = None
+
+
+Paired = tuple[Read, list[Piece] | Uncalled]
+
 NO_CALL = Uncalled("no call")
 WRONG_CHEMISTRY = Uncalled("not the model's chemistry")
 
@@ -72,19 +83,25 @@ def _resquiggle(
 
 
 def read_jobs(
-    called: Iterable[tuple[Read, str | Uncalled]],
+    called: Iterable[Paired],
     aligner: Any,
     resquiggler: Resquiggler,
     tally: Tally,
     min_identity: float = DEFAULT_MIN_IDENTITY,
 ) -> Iterator[Job]:
-    def label(read: Read, call: str, number: int) -> list[Stretch] | str:
-        found = label_call(aligner, call, min_identity)
-        if isinstance(found, str):
-            return found
-        scaling = measure_signal(read.signal, QUANTILE)
-        signal = scaling.apply(read.signal[scaling.start : scaling.end])
-        return _resquiggle(signal, found, resquiggler, number)
+    def label(read: Read, pieces: list[Piece], number: int) -> list[Stretch] | str:
+        scaling, stretches, reason = measure_signal(read.signal, QUANTILE), [], ""
+        for piece in pieces:
+            found = label_call(aligner, piece.sequence, min_identity)
+            if not isinstance(found, str):
+                called = read.signal[: scaling.end][max(scaling.start, piece.start) : piece.end]
+                signal = scaling.apply(called)
+                found = _resquiggle(signal, found, resquiggler, number)
+            if isinstance(found, str):
+                reason = found
+            else:
+                stretches += found
+        return stretches or reason
 
     for number, (read, call) in enumerate(called):
         tally.reads += 1

@@ -1,11 +1,14 @@
 """A recipe: every setting of a training run."""
 
+import math
 import tomllib
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from ..engine.errors import UsageError, first_line
+from ..engine.user_files import read_text
 from ..network import PRESETS, NetworkConfig
 from .sampling import Augmentation
 
@@ -68,9 +71,18 @@ class Recipe:
             <= 0
         ):
             raise UsageError("a recipe's counts and rates must be above 0")
-        amounts = (recipe.steps, recipe.minutes, recipe.seed, *recipe.weights.values())
-        if not all(isinstance(amount, int | float) and amount >= 0 for amount in amounts):
-            raise UsageError("budgets, seeds and weights are numbers from 0 up")
+        for name, weight in recipe.weights.items():
+            if type(weight) not in (int, float) or not 0 <= weight < math.inf:
+                raise UsageError(
+                    f"the weight of {name} is not a number from 0 (a name with a dot needs quotes)"
+                )
+        amounts = (recipe.steps, recipe.minutes, recipe.seed, recipe.weight_decay)
+        if min(*amounts, *astuple(recipe.augmentation)) < 0:
+            raise UsageError("budgets, seeds, weight decay and augmentation are numbers from 0 up")
+        if not 0 <= recipe.validation_fraction < 0.999:
+            raise UsageError("validation_fraction is a share from 0 to under 0.999")
+        if recipe.decay_fraction > 1 or not 0 <= recipe.network.dropout < 1:
+            raise UsageError("decay_fraction is at most 1, and dropout from 0 to under 1")
         if not 0 <= recipe.replay < 1:
             raise UsageError("replay is a share from 0 to under 1")
         if not 0 <= recipe.final_share <= 1:
@@ -79,6 +91,16 @@ class Recipe:
             multiple = recipe.network.length_step // recipe.network.stride
             raise UsageError(f"window_frames must be a multiple of {multiple}")
         return recipe
+
+    def refuse_unused(self, asked: Collection[str]) -> None:
+        """`asked` names the settings that the user gave."""
+        linear = ("learning_rate", "warmup_steps", "decay_fraction", "final_share")
+        for applies, names, cause in (
+            (self.schedule == "paper", linear, 'the paper\'s schedule: set schedule = "linear"'),
+            (self.optimiser == "adam", ("weight_decay",), "Adam: choose another optimiser"),
+        ):
+            if applies and (unused := [name for name in names if name in asked]):
+                raise UsageError(f"{' and '.join(unused)} would have no effect under {cause}")
 
 
 def _changed(settings: Any, changes: dict[str, Any]) -> Any:
@@ -90,10 +112,14 @@ def _changed(settings: Any, changes: dict[str, Any]) -> Any:
         kind, current = kinds[name], getattr(settings, name)
         if kind in (NetworkConfig, Augmentation) and isinstance(value, dict):
             value = _changed(current, value)
-        elif isinstance(value, list) or (kind is float and isinstance(value, int)):
+        elif isinstance(value, list) or (kind is float and type(value) is int):
             value = tuple(value) if isinstance(value, list) else float(value)
-        if not isinstance(value, type(current)) or (
-            get_origin(kind) is Literal and value not in get_args(kind)
+        if (
+            not isinstance(value, type(current))
+            or isinstance(value, bool) != isinstance(current, bool)
+            or (get_origin(kind) is Literal and value not in get_args(kind))
+            or (isinstance(value, float) and not math.isfinite(value))
+            or (isinstance(value, tuple) and not all(type(n) is int and n > 0 for n in value))
         ):
             raise ValueError(f"the recipe's {name} cannot be {value!r}")
         checked[name] = value
@@ -129,6 +155,6 @@ def fine_tuning_recipe(network: NetworkConfig, frames: int) -> Recipe:
 
 def read_recipe_file(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
+        return tomllib.loads(read_text(path))
+    except ValueError as error:
         raise UsageError(f"cannot read the recipe {path}: {first_line(error)}") from error

@@ -24,6 +24,9 @@ SMOOTHING_BASES = 40
 PROBE_STEPS = 1000
 """How much must fit for a path to count as found, and not fit for it to count as lost."""
 SEARCH_BASES = 3000
+FIRST_CHOICES = BAND // 4
+TRIMMED_BASES = 300
+"""The most that a call is taken to have lost from its front, with adapter and barcode."""
 
 Floats = NDArray[np.float32]
 Path = tuple[NDArray[np.int32], NDArray[Any]]
@@ -74,10 +77,21 @@ def _find_again(
     return None
 
 
+def _find_start(align: Align, steps: int, length: int, limit: float) -> int:
+    """The first step from which the opening bases fit, which for a trimmed call is not 0."""
+    for lost in range(0, TRIMMED_BASES, FIRST_CHOICES // 2):
+        start = lost * steps // (length + lost)
+        path = align(start, min(start + PROBE_STEPS, steps), 0, FIRST_CHOICES)
+        if _fitting_steps(path, limit).mean() > 0.7:
+            return start
+    return 0
+
+
 def _timing(align: Align, steps: int, length: int, limit: float) -> Timing:
     """Piece by piece. Open pore, a stall or a bad patch of the call may lose the path."""
     positions, misfit = np.full(steps, length - 1, np.int32), np.full(steps, 100 * limit)
-    start, first, choices = 0, 0, BAND // 4
+    start, first, choices = _find_start(align, steps, length, limit), 0, FIRST_CHOICES
+    positions[:start] = 0
     while True:
         stop = min(start + PIECE_STEPS, steps)
         path = align(start, stop, first, choices)

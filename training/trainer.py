@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor, distributed
 from torch.utils.tensorboard import SummaryWriter
 
+from ..engine.decode import Calibration
 from ..engine.errors import DeviceError, ModelError, OutputError, UsageError
 from ..engine.files import PARTIAL
 from ..engine.model import SIGNAL_MODEL, Model
@@ -167,7 +168,7 @@ class _Stepper:
         return loss, int(dropped), seconds
 
     @torch.no_grad()
-    def validate(self, batch: Batch, state: Checkpoint) -> float:
+    def validate(self, batch: Batch, state: Checkpoint, calibrate: bool) -> float:
         """Records identity and calibration in `state`, and gives the loss."""
         self.network.eval()
         losses = []
@@ -180,8 +181,13 @@ class _Stepper:
 
         accuracy = measure_accuracy(scores_of, batch.signal.numpy(), state.validation_labels)
         self.network.train()
-        state.identity, state.calibration = accuracy.identity, astuple(accuracy.calibration())
+        state.identity = accuracy.identity
+        state.calibration = astuple(accuracy.calibration() if calibrate else Calibration())
         return float(np.mean(losses))
+
+
+def _budget(settings: dict[str, Any]) -> str:
+    return " or ".join(f"{settings[unit]:,.10g} {unit}" for unit in BUDGETS if settings[unit])
 
 
 def _open_run(folder: Path, recipe: Recipe, corpus: Corpus, start: Start | None) -> Checkpoint:
@@ -216,6 +222,9 @@ def _open_run(folder: Path, recipe: Recipe, corpus: Corpus, start: Start | None)
     if differing:
         raise OutputError(f"{folder} holds a run with other settings ({', '.join(differing)})")
     logger.info("resuming at step %d", state.step)
+    before, now = (_budget(settings) for settings in (state.recipe, fresh.recipe))
+    if before != now:
+        logger.warning("the budget goes from %s to %s, and the learning rate with it", before, now)
     state.recipe = fresh.recipe
     return state
 
@@ -280,7 +289,10 @@ def train(
                     log.add_scalar("train/learning_rate", rate, state.step)
                     log.add_scalar("train/dropped_windows", state.dropped_windows, state.step)
                 if state.step % recipe.checkpoint_steps == 0 or _fraction_spent(recipe, state) >= 1:
-                    _checkpoint(stepper, validation, state, folder, log, recent)
+                    # A model errs less on simulated windows, or on those that it has learned.
+                    calibrate = corpus.holds_out_real_reads
+                    losses = recent, stepper.validate(validation, state, calibrate)
+                    _checkpoint(stepper, state, folder, log, *losses)
                 on_progress(Status(state.step, min(fraction, 1), recent, state.identity))
         finally:
             if log is not None:
@@ -290,13 +302,12 @@ def train(
 
 def _checkpoint(
     stepper: _Stepper,
-    validation: Batch,
     state: Checkpoint,
     folder: Path,
     log: SummaryWriter,
     loss: float,
+    validation_loss: float,
 ) -> None:
-    validation_loss = stepper.validate(validation, state)
     if not math.isfinite(validation_loss):
         raise ModelError(
             f"the validation loss is not finite; {folder / LATEST} is the last good checkpoint"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import cycle, islice
 from random import Random
 
@@ -17,6 +18,8 @@ FLANK_BASES = 10
 """This much of each flank is matched with the barcode, which pins down where it lies."""
 LEADS = ((0.24, 3), (0.28, 5))
 """Up to each share of edits, the lead over the next barcode that is needed."""
+BARCODE_ERROR = 0.3
+"""Past this share of edits in the barcode itself, good flanks do not lessen the lead needed."""
 FLANK_ERROR = 0.35
 LEAST_RIVALS = 12
 """A lead over few rivals is easily had by chance, so a smaller kit is made up with decoys."""
@@ -58,6 +61,15 @@ class _Layout:
     rest: Patterns | None
     """The inner flank beyond `right`."""
 
+    @cached_property
+    def blank(self) -> Patterns:
+        """What is matched, with any barcode."""
+        return Patterns([self.left + self._gap + self.right])
+
+    @property
+    def _gap(self) -> str:
+        return "N" * min(map(len, self.end.barcodes.values()))
+
     @classmethod
     def of(cls, end: End, outer_pad: int | None, inner_pad: int | None) -> "_Layout":
         pads = [(outer_pad, end.outer), (inner_pad, end.inner)]
@@ -72,9 +84,8 @@ class _Layout:
     @property
     def frame(self) -> str:
         """The flanks, round any barcode."""
-        gap = "N" * min(map(len, self.end.barcodes.values()))
-        outer = self.end.outer[-((MAX_PATTERN - len(gap)) // 2) :]
-        return (outer + gap + self.end.inner)[:MAX_PATTERN]
+        outer = self.end.outer[-((MAX_PATTERN - len(self._gap)) // 2) :]
+        return (outer + self._gap + self.end.inner)[:MAX_PATTERN]
 
 
 def _decoys(barcodes: list[str], count: int) -> Iterator[str]:
@@ -163,7 +174,13 @@ class Classifier:
         lead = int(np.minimum.reduce(distances)) - edits
         if lead < max(self._needed_lead(edits, error), 1) or not self._owners[mark]:
             return None
-        start = length - self._lengths[mark] + len(layout.left)
+        sure, begin = lead >= rules.min_separation_only_dist, length - self._lengths[mark]
+        if not sure and rules.max_barcode_penalty is None:
+            flank_edits = layout.blank.search(text[max(begin - 5, 0) : length + 5])[0][0]
+            size = self._lengths[mark] - len(layout.left + layout.right)
+            if edits - flank_edits > BARCODE_ERROR * size:
+                return None
+        start = begin + len(layout.left)
         outside = start - len(layout.end.outer) - len(ADAPTER_END)
         if rules.barcode_end_proximity is not None and outside > rules.barcode_end_proximity:
             return None
@@ -177,7 +194,6 @@ class Classifier:
                 text[length : length + size * 5 // 4 + 2]
             )
             length += int(rest_end) if rest_edits <= FLANK_ERROR * size else size * 3 // 4
-        sure = lead >= rules.min_separation_only_dist
         return _Match(mark, 1 - error, max(length - len(ADAPTER_END), 0), sure)
 
     def _is_joined(self, middle: str) -> bool:

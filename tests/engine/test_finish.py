@@ -7,9 +7,9 @@ import numpy as np
 import pysam
 import pytest
 from catcaller.engine import Basecaller, InputError, Read, RunInfo, Settings, UsageError
+from catcaller.engine.fastx import reverse_complement
 from catcaller.engine.finish import Finisher
 from catcaller.engine.finish.adapters import LIGATION, RAPID
-from catcaller.engine.finish.barcodes import reverse_complement
 from catcaller.engine.finish.kits import kit_names, load_kit
 from catcaller.engine.finish.sample_sheet import read_sample_sheet
 from catcaller.engine.user_files import read_id_list
@@ -304,6 +304,7 @@ def test_alignments_agree_with_minimap2_and_keep_their_tags(tmp_path, signal_of,
     command = [
         "minimap2",
         "-ayY",
+        "--MD",
         "-x",
         "map-ont",
         "-o",
@@ -314,7 +315,7 @@ def test_alignments_agree_with_minimap2_and_keep_their_tags(tmp_path, signal_of,
     subprocess.run(command, input=fastq, check=True, capture_output=True)
 
     def load(name):
-        shared = ("NM", "SA", "mv", "qs", "RG", "ts", "st")
+        shared = ("NM", "MD", "SA", "mv", "qs", "RG", "ts", "st")
         return [
             (r.to_string().split("\t")[:11], [r.has_tag(t) and r.get_tag(t) for t in shared])
             for r in sam_records(tmp_path / name)
