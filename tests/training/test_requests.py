@@ -57,12 +57,12 @@ def labelled_bases(folder, reads, calls, reference=EXAMPLE / "truth.fasta", *opt
 
 
 def test_trimmed_calls_label_all_that_is_left_of_them(lab, tmp_path):
-    calls = [(r.name, r.sequence[150:-60]) for r in read_calls(lab / "reads/truth.fasta")]
+    calls = [(r.name, r.sequence[150:]) for r in read_calls(lab / "reads/truth.fasta")]
     calls = sorted(calls, key=lambda call: len(call[1]))[2:8]
     text = "".join(f">{name}\n{sequence}\n" for name, sequence in calls)
     options = lab / "genome.fa", "--pore-table", lab / "pore.tsv"
     found = labelled_bases(tmp_path / "cut", lab / "reads", text, *options)
-    assert found > 0.8 * sum(len(sequence) for _, sequence in calls)
+    assert found > 0.9 * sum(len(sequence) for _, sequence in calls)
 
 
 @pytest.mark.parametrize("style", ["tags", "minknow"])
