@@ -6,12 +6,13 @@ import shlex
 import stat
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from ..engine import (
     Basecaller,
@@ -25,6 +26,7 @@ from ..engine import (
     basecall_run,
 )
 from ..engine.decode import DEFAULT_BEAM
+from ..engine.model import shipped_models
 from ..engine.readers import ReaderProcess, find_parts
 from ..engine.runs.job import Hooks
 from ..engine.runs.manifest import status_of
@@ -46,6 +48,7 @@ MAX_LISTED_SKIPS = 10
 
 
 def basecall(
+    context: Context,
     inputs: options.Inputs,
     model: Annotated[
         str, Option("-m", "--model", help="A tier, a shipped model's name, or a model folder.")
@@ -69,10 +72,11 @@ def basecall(
         Option("--force-model", help="Call reads even if the model is not for their chemistry."),
     ] = False,
     output: Annotated[
-        Path | None,
+        str | None,
         Option(
             "-o",
             "--output-dir",
+            metavar="PATH",
             help="A run folder to write, or to resume. Without it, records go to standard output.",
             rich_help_panel=OUTPUT,
         ),
@@ -137,7 +141,7 @@ def basecall(
         str, Option(help="auto, tensorrt, torch or onnxruntime.", rich_help_panel=HARDWARE)
     ] = "auto",
     precision: Annotated[
-        str, Option(help="auto, fp16 or fp32.", rich_help_panel=HARDWARE)
+        str, Option(help="auto, int8, fp16 or fp32.", rich_help_panel=HARDWARE)
     ] = "auto",
     batch_size: Annotated[
         int,
@@ -183,12 +187,14 @@ def basecall(
     """Turn raw signal into reads."""
     began = time.monotonic()
     start_logging(progress_json)
+    _refuse_repeats(context)
+    _refuse_model_as_input(inputs)
     kinds = [
         kind for kind, on in (("fastq", emit_fastq), ("fasta", emit_fasta), ("sam", emit_sam)) if on
     ]
     if len(kinds) > 1:
         raise UsageError("choose one of --emit-fastq, --emit-fasta and --emit-sam")
-    if output is None and (watch or shard or scheduler):
+    if output is None and (watch or shard is not None or scheduler is not None):
         raise UsageError("--watch, --shard and --scheduler need a run folder (-o)")
     if idle_timeout and not watch:
         raise UsageError("--idle-timeout needs --watch")
@@ -231,7 +237,7 @@ def basecall(
                 job,
                 watch=watch,
                 idle_seconds=idle_timeout,
-                shard=_parse_shard(shard) if shard else None,
+                shard=_parse_shard(shard) if shard is not None else None,
                 scheduler=scheduler,
                 on_progress=hooks.on_progress,
                 cancel=hooks.cancel,
@@ -241,6 +247,26 @@ def basecall(
                 return
             counts, skipped, seconds = manifest.counts, manifest.skipped, manifest.seconds
     _close(counts, skipped, seconds, job, progress_json)
+
+
+def _refuse_repeats(context: Context) -> None:
+    """The parser keeps an option's last value, and turns an empty path into the working folder."""
+    if sys.argv[1:2] != [context.info_name]:
+        return
+    values, _, given = context.command.make_parser(context).parse_args(sys.argv[2:])
+    for option, times in Counter(given).items():
+        if times > 1 and not getattr(option, "is_flag", False):
+            raise UsageError(f"{' or '.join(option.opts)} is given {times} times: give it once")
+    if "" in values["inputs"]:
+        raise UsageError("an input's name is empty")
+
+
+def _refuse_model_as_input(inputs: list[Path]) -> None:
+    """Other basecallers take the model as their first argument."""
+    if not inputs[0].exists() and inputs[1:]:
+        name = str(inputs[0])
+        if any(name in (model.tier, model.name) for model in shipped_models()):
+            raise UsageError(f"{name} is a model, not reads: give it as the model (-m {name})")
 
 
 def _parse_shard(text: str) -> tuple[int, int]:
@@ -284,7 +310,7 @@ def _close(counts: Counts, skipped: list[Skipped], seconds: float, job: Job, as_
         )
     if (
         job.read_ids
-        and not job.max_reads
+        and not 0 < job.max_reads <= counts.called_reads
         and (missing := len(job.read_ids) - counts.called_reads) > 0
     ):
         logger.warning("%d of the %d listed reads were not called", missing, len(job.read_ids))

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from .pipeline import Called
 from .readers import Finished, Opened, Part
@@ -42,12 +41,6 @@ class Skips:
         )
         return None if earlier else skipped
 
-    def forget(self, paths: set[Path]) -> None:
-        if paths:
-            self.entries = {
-                key: entry for key, entry in self.entries.items() if entry.path not in paths
-            }
-
     def __iter__(self) -> Iterator[Skipped]:
         return iter(self.entries.values())
 
@@ -68,8 +61,7 @@ class Tally:
         self._done_bytes = self._part_bytes = self._bytes_a_read = 0.0
 
     def expect(self, total_bytes: int, left_bytes: int) -> None:
-        self.total_bytes += total_bytes
-        self._done_bytes += total_bytes - left_bytes
+        self.total_bytes, self._done_bytes = total_bytes, total_bytes - left_bytes
 
     def add(self, outcome: object) -> None:
         if isinstance(outcome, Called):

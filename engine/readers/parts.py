@@ -1,9 +1,26 @@
 """Parts of files, and the markers that stand around their reads."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..reads import RunInfo
+
+
+class Stamp(NamedTuple):
+    """Differs after any write to a file: a copy can keep `modified`, but never `changed`."""
+
+    size: int = 0
+    modified: int = 0
+    changed: int = 0
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+NO_STAMP = Stamp()
 
 
 @dataclass(frozen=True)
@@ -15,6 +32,7 @@ class Part:
     stop: int | None = None
     size: int = 0
     """Its share of the file in bytes, for showing progress."""
+    stamp: Stamp = NO_STAMP
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,20 @@
-"""A run folder's layout, its locks, and the record of what it was started with."""
+"""A run folder's layout and locks, and the file that says what it was started with."""
 
 import fcntl
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, OutputError
-from ..files import building_file, sha256_of
-from ..finish.kits import load_kit
-from ..model import find_models
-from ..settings import Settings
-from .job import Job
+from ..errors import OutputError
+from ..files import building_file
+from ..readers import Part
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WORK = ".catcaller"
 HARMLESS = {WORK, ".DS_Store", "lost+found", ".snakemake_timestamp"}
 
@@ -49,10 +47,19 @@ class RunFolder:
         return self.work / f"shard-{shard}"
 
     def journal(self, shard: int) -> Path:
-        return self.shard_folder(shard) / "journal.jsonl"
+        return self.shard_folder(shard) / "commits.jsonl"
 
-    def shard_summary(self, shard: int) -> Path:
-        return self.shard_folder(shard) / "summary.tsv"
+    def relative(self, path: Path) -> str:
+        """How a path is stored, so that the input and the run folder can move together."""
+        return os.path.relpath(path, self.path)
+
+    def absolute(self, stored: str) -> Path:
+        return Path(os.path.normpath(self.path / stored))
+
+    def key(self, part: Part) -> str:
+        """Names one state of one input file. In any other, it is a file not yet read."""
+        state = f"{self.relative(part.path)!a} {tuple(part.stamp)}"
+        return hashlib.blake2b(state.encode(), digest_size=8).hexdigest()
 
     def create(self) -> None:
         # Another shard may be making it now, so the names are listed once and judged together.
@@ -87,37 +94,6 @@ class RunFolder:
             raise OutputError(f"{self.path} was written by a newer CATCaller: upgrade to resume it")
         return description
 
-    def write_description(self, **description: Any) -> None:
+    def write_description(self, description: dict[str, Any]) -> None:
         with building_file(self.description) as draft:
-            draft.write_text(json.dumps({"format_version": FORMAT_VERSION, **description}), "utf-8")
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def _file_digest(path: str | Path | None) -> str | None:
-    try:
-        return sha256_of(Path(path)) if path else None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-
-
-def fingerprint(settings: Settings, job: Job) -> dict[str, Any]:
-    """All that decides the records. Devices and threads may change from one attempt to the next."""
-    kit = load_kit(settings.kit, settings.barcode_sequences) if settings.kit else None
-    plain = ("beam", "consensus", "precision", "force_model", "trim", "split", "barcode_both_ends")
-    return {
-        "models": {model.name: model.sha256 for model in find_models(settings.model)},
-        **{name: getattr(settings, name) for name in plain},
-        "kit": kit and kit.name,
-        "kit_sha256": kit and _digest(json.dumps([list(vars(end).values()) for end in kit.ends])),
-        "sample_sheet_sha256": _file_digest(settings.sample_sheet),
-        "reference_sha256": _file_digest(settings.reference),
-        "records": asdict(job.records),
-        "min_qscore": job.min_qscore,
-        "read_ids_sha256": None
-        if job.read_ids is None
-        else _digest("\n".join(sorted(job.read_ids))),
-        "max_reads": job.max_reads,
-    }
+            draft.write_text(json.dumps(description), "utf-8")

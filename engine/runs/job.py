@@ -1,23 +1,22 @@
 """What a run to a stream and a run to a folder have in common."""
 
-import hashlib
 import os
 import sqlite3
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
 from threading import Event
 
+from ..arguments import as_read_ids, check_type
 from ..basecaller import Basecaller
 from ..calls import Call
-from ..errors import OutputError, UsageError, first_line
-from ..readers import Part, ReaderProcess
-from ..reads import Read, Skipped
+from ..errors import Cancelled, OutputError, UsageError, first_line
+from ..reads import Skipped
 from ..settings import Settings
 from ..tally import Progress
 from ..writers.header import Header
 from ..writers.records import RecordFormat
-from ..writers.text import read_name
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,14 @@ class Job:
     """For the header's @PG line."""
 
     def __post_init__(self) -> None:
+        check_type("a Job's records", self.records, RecordFormat)
+        check_type("min_qscore", self.min_qscore, Real)
+        check_type("max_reads", self.max_reads, Integral)
+        check_type("command", self.command, str)
+        object.__setattr__(self, "min_qscore", float(self.min_qscore))
+        object.__setattr__(self, "max_reads", int(self.max_reads))
+        if self.read_ids is not None:
+            object.__setattr__(self, "read_ids", as_read_ids(self.read_ids))
         if not (0 <= self.min_qscore <= 100 and self.max_reads >= 0):
             raise UsageError(
                 "the least qscore must be from 0 to 100, and the most reads not negative"
@@ -56,6 +63,10 @@ class Hooks:
     on_progress: Callable[[Progress], None] | None = None
     cancel: Event | None = None
 
+    def stop_if_asked(self) -> None:
+        if self.cancel and self.cancel.is_set():
+            raise Cancelled("stopped on request")
+
 
 @dataclass
 class Counts:
@@ -72,86 +83,43 @@ class Counts:
     bases: int = 0
     samples: int = 0
 
-    def __add__(self, other: "Counts") -> "Counts":
-        return Counts(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
-
-    def add_called(self, calls: list[Call], samples: int, job: Job) -> None:
-        passed = sum(map(job.passes, calls))
+    def add_called(self, records: int, passed: int, bases: int, samples: int) -> None:
         self.input_reads += 1
         self.called_reads += 1
-        self.extra_split_records += len(calls) - 1
+        self.extra_split_records += records - 1
         self.passed_records += passed
-        self.failed_records += len(calls) - passed
-        self.bases += sum(len(call.sequence) for call in calls)
+        self.failed_records += records - passed
+        self.bases += bases
         self.samples += samples
 
-    def add_duplicate(self) -> None:
-        self.input_reads += 1
-        self.duplicate_reads += 1
+    def add_duplicates(self, reads: int) -> None:
+        self.input_reads += reads
+        self.duplicate_reads += reads
 
     def with_skips(self, skips: Iterable[Skipped]) -> "Counts":
         reads = sum(skipped.reads for skipped in skips)
-        return self + Counts(input_reads=reads, skipped_reads=reads)
-
-
-@dataclass(frozen=True, slots=True)
-class Duplicate:
-    """A read whose id came earlier."""
-
-    index: int
-
-
-class SeenIds:
-    """A set that spills to a temporary file, so that memory does not grow with the run."""
-
-    def __init__(self) -> None:
-        self._database = sqlite3.connect("")
-        self._database.execute("PRAGMA journal_mode = OFF")
-        self._database.execute("CREATE TABLE seen (digest BLOB PRIMARY KEY) WITHOUT ROWID")
-        self.count = 0
-
-    def add(self, name: str) -> bool:
-        """Whether it is new."""
-        digest = hashlib.blake2b(name.encode(), digest_size=16).digest()
-        new = self._database.execute("INSERT OR IGNORE INTO seen VALUES (?)", (digest,)).rowcount
-        self.count += new
-        return bool(new)
-
-    def close(self) -> None:
-        self._database.close()
-
-
-def job_outcomes(
-    caller: Basecaller,
-    reader: ReaderProcess,
-    parts: Iterable[Part | Skipped],
-    job: Job,
-    seen: SeenIds,
-    cancel: Event | None,
-) -> closing[Generator[object]]:
-    """The caller's outcomes, with each id called once and no more reads than the job allows."""
-
-    def items() -> Iterator[object]:
-        for item in reader.read(parts):
-            if isinstance(item, Read) and 0 < job.max_reads <= seen.count:
-                return
-            callable_read = isinstance(item, Read) and caller.model_for(
-                item.run and item.run.chemistry
-            )
-            if isinstance(item, Read) and callable_read and not seen.add(read_name(item.read_id)):
-                yield Duplicate(item.index)
-            else:
-                yield item
-
-    return closing(caller.outcomes(items(), cancel))
+        return replace(self, input_reads=self.input_reads + reads, skipped_reads=reads)
 
 
 @contextmanager
-def output_errors(place: object) -> Iterator[None]:
+def output_errors(place: object, hooks: Hooks) -> Iterator[Hooks]:
+    """Says that `place` cannot be written. The errors of the hooks that it gives pass as such."""
+    theirs: list[BaseException] = []
+
+    def on_progress(progress: Progress) -> None:
+        try:
+            if hooks.on_progress is not None:
+                hooks.on_progress(progress)
+        except Exception as error:
+            theirs.append(error)
+            raise
+
     try:
-        yield
-    except OSError as error:
+        yield replace(hooks, on_progress=on_progress)
+    except (OSError, sqlite3.Error) as error:
+        if error in theirs:
+            raise
+        if isinstance(error, sqlite3.Error):
+            raise OutputError(f"cannot keep read ids in the temporary folder: {error}") from error
         cause = os.strerror(error.errno) if error.errno else first_line(error)
         raise OutputError(f"cannot write to {place}: {cause}") from error
-    except sqlite3.Error as error:
-        raise OutputError(f"cannot keep read ids in the temporary folder: {error}") from error

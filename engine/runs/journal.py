@@ -2,29 +2,43 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from ..errors import OutputError
-from ..reads import Skipped
-from ..tally import Skips
-from .job import Counts
-
-DONE = -1
-"""The position of a file that has been read to its end."""
+from .coverage import Source
 
 
 @dataclass
 class Spool:
-    """An output file while it grows."""
+    """An output file, from its first record on."""
 
     path: str
     """Its final place, within the run folder."""
     key: str
+    staged: str
+    """Its name in the shard's folder, until it is published."""
     size: int = 0
     records: int = 0
-    sealed: bool = False
+    sha256: str | None = None
+    """None while it grows."""
+
+
+@dataclass
+class Attempt:
+    """What one process did for one shard."""
+
+    shard: int
+    started_at: str
+    catcaller_version: str
+    device: str
+    """With the back end and precision."""
+    reads: int = 0
+    bases: int = 0
+    samples: int = 0
+    seconds: float = 0.0
 
 
 @dataclass
@@ -32,72 +46,74 @@ class Commit:
     """What changed since the one before."""
 
     spools: dict[int, Spool] = field(default_factory=dict)
-    summary_size: int = 0
-    positions: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """By input file: the index of its next read, and its size."""
-    restarted: list[str] = field(default_factory=list)
-    """Input files that are read again from the start, whose earlier faults no longer count."""
-    skips: Skips = field(default_factory=Skips)
-    counts: Counts = field(default_factory=Counts)
-    devices: list[str] = field(default_factory=list)
-    seconds: float = 0.0
+    sources: dict[str, Source] = field(default_factory=dict)
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
+    """Of the shard's ledger and its list of sightings."""
+    edition: int = 0
+    """Of the ledger, which is written anew when reads are withdrawn."""
     finished: bool = False
+    """Whether the shard has tried all that it was dealt."""
 
     def line(self) -> bytes:
-        table = vars(self) | {
-            "spools": {number: vars(spool) for number, spool in self.spools.items()},
-            "skips": [skip_to_dict(skipped) for skipped in self.skips],
-            "counts": vars(self.counts),
-        }
-        return json.dumps(table).encode() + b"\n"
+        return json.dumps(self, default=vars).encode() + b"\n"
 
     def absorb(self, line: bytes) -> None:
         later = json.loads(line)
         self.spools |= {int(number): Spool(**spool) for number, spool in later["spools"].items()}
-        self.positions |= {path: tuple(position) for path, position in later["positions"].items()}
-        self.skips.forget(set(map(Path, later["restarted"])))
-        for skipped in later["skips"]:
-            self.skips.add(skip_from_dict(skipped))
-        self.counts += Counts(**later["counts"])
-        self.devices = list(dict.fromkeys(self.devices + later["devices"]))
-        self.seconds += later["seconds"]
-        self.summary_size, self.finished = later["summary_size"], later["finished"]
+        for key, table in later["sources"].items():
+            source = Source(**table | {"covered": tuple(map(tuple, table["covered"]))})
+            self.sources[key] = source.joined(self.sources.get(key))
+        self.attempts |= {key: Attempt(**table) for key, table in later["attempts"].items()}
+        self.sizes |= later["sizes"]
+        self.edition = max(self.edition, later["edition"])
+        self.finished |= later["finished"]
+
+    def cover(self, key: str, source: Source, start: int, stop: int) -> None:
+        if start < stop:
+            self.sources[key] = replace(source, covered=((start, stop),)).joined(
+                self.sources.get(key)
+            )
 
 
-def skip_to_dict(skipped: Skipped) -> dict[str, Any]:
-    return asdict(skipped) | {"path": skipped.path and str(skipped.path)}
+def whole_lines(path: Path) -> Iterator[bytes]:
+    """A last line cut short is no commit."""
+    if path.exists():
+        with path.open("rb") as file:
+            yield from (line for line in file if line.endswith(b"\n"))
 
 
-def skip_from_dict(table: dict[str, Any]) -> Skipped:
-    return replace(Skipped(**table), path=table["path"] and Path(table["path"]))
+@contextmanager
+def journal_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError) as error:
+        raise OutputError(f"the journal {path} is damaged: start a new folder") from error
 
 
 def replay(path: Path) -> tuple[Commit, int]:
-    """All commits as one, and the length of their lines. A last line cut short is no commit."""
+    """All commits as one, and the length of their lines."""
     state, size = Commit(), 0
-    if path.exists():
-        with path.open("rb") as file:
-            for line in filter(lambda line: line.endswith(b"\n"), file):
-                try:
-                    state.absorb(line)
-                except (ValueError, KeyError, TypeError) as error:
-                    raise OutputError(
-                        f"the journal {path} is damaged: start a new folder"
-                    ) from error
-                size += len(line)
+    with journal_errors(path):
+        for line in whole_lines(path):
+            state.absorb(line)
+            size += len(line)
     return state, size
 
 
-def append(path: Path, data: bytes) -> None:
+def append(path: Path, data: bytes) -> int:
+    """Gives the file's new size."""
     with path.open("ab") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
+        return file.tell()
 
 
 def roll_back(path: Path, size: int) -> None:
     """Drop what was written after the last commit."""
-    path.touch()
-    if path.stat().st_size < size:
+    found = path.stat().st_size if path.exists() else 0
+    if found < size:
         raise OutputError(f"{path} has lost data that was written to it: start a new folder")
-    os.truncate(path, size)
+    if found > size:
+        os.truncate(path, size)

@@ -1,18 +1,34 @@
-"""Deals the input out to shards: equal runs of bytes, in input order, cut within files too."""
+"""Deals the input out to shards: equal runs of bytes, in input order, cut within files too.
+
+The plan only shares out the work. Whatever it gets wrong, because a file changes or cannot be
+read, is left uncovered, and the shard that ends the run calls it.
+"""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
-from pathlib import Path
-from typing import Any
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
 
 from ..readers import Part, ReaderProcess
+from ..readers.parts import Stamp
 from ..reads import Skipped
 from ..tally import total_size
+from .folder import RunFolder
 
 SHARD_BYTES = 1 << 30
 SHARDS_A_WORKER = 4
 MIN_SHARD_BYTES = 1 << 20
 MAX_SHARDS = 100_000
+
+
+class Share(NamedTuple):
+    """Reads `start` up to `stop` of a file, for the `shard` that counts from 1."""
+
+    shard: int
+    path: str
+    file_size: int
+    start: int
+    stop: int | None
+    size: int
 
 
 def shards_for_cluster(parts: list[Part | Skipped], workers: int) -> int:
@@ -22,32 +38,28 @@ def shards_for_cluster(parts: list[Part | Skipped], workers: int) -> int:
     return max(min(wanted, size // MIN_SHARD_BYTES, MAX_SHARDS), 2)
 
 
-def listing(parts: list[Part | Skipped]) -> list[list[Any]]:
-    """As JSON holds it: each path, with its size or the reason to skip it."""
-    return [
-        [str(part.path), part.size if isinstance(part, Part) else part.reason] for part in parts
-    ]
-
-
-def shard_parts(files: list[list[Any]], shard: int, shards: int) -> Iterator[Part | Skipped]:
-    """`shard` counts from 1. Shards agree on a cut because each works it out the same way."""
-    sizes = [max(size, 1) if isinstance(size, int) else 1 for _, size in files]
-    first, last = (sum(sizes) * number // shards for number in (shard - 1, shard))
-    start = 0
+def deal(folder: RunFolder, parts: list[Part | Skipped], shards: int) -> Iterator[Share]:
+    total, offset = max(total_size(parts), 1), 0
     with ExitStack() as stack:
         reader = None
-        for (name, detail), size in zip(files, sizes, strict=True):
-            low, high = max(first - start, 0), min(last - start, size)
-            start += size
-            if low >= high:
-                continue
-            if isinstance(detail, str):
-                yield Skipped(Path(name), detail)
-            elif high - low == size:
-                yield Part(Path(name), size=size)
-            else:
+        for part in (part for part in parts if isinstance(part, Part)):
+            path, size, end = folder.relative(part.path), part.size, offset + part.size
+            shard, start, reads = min(offset * shards // total + 1, shards), 0, 0
+            if shard * total // shards < end:
                 reader = reader or stack.enter_context(ReaderProcess())
-                reads = reader.survey(Path(name)).reads
-                if reads or high == size:
-                    stop = None if high == size else reads * high // size
-                    yield Part(Path(name), reads * low // size, stop, high - low)
+                reads = reader.survey(part.path).reads
+            while reads and (cut := shard * total // shards) < end:
+                if (stop := reads * (cut - offset) // size) > start:
+                    yield Share(shard, path, size, start, stop, size * (stop - start) // reads)
+                shard, start = shard + 1, stop
+            yield Share(shard, path, size, start, None, size - size * start // max(reads, 1))
+            offset = end
+
+
+def shard_parts(folder: RunFolder, plan: list[Any], shard: int) -> list[Part]:
+    parts = []
+    for share in (share for share in map(Share._make, plan) if share.shard == shard):
+        path = folder.absolute(share.path)
+        with suppress(OSError):  # The run's end looks for it again.
+            parts.append(Part(path, share.start, share.stop, share.size, Stamp.of(path.stat())))
+    return parts

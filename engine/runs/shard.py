@@ -1,263 +1,199 @@
-"""Writes one shard of a run folder, so that a kill at any moment loses only the last seconds.
-
-Records and summary rows are appended to spool files, and then the journal notes their new
-lengths along with how far the input has been read. To resume is to cut the spools back to
-those lengths and read on from there. A full spool is sealed, and then published.
-"""
+"""Calls parts of the input into a shard's store, and commits as it goes."""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import replace
-from itertools import takewhile
-from pathlib import Path
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, Self
+from uuid import uuid4
 
 from ..basecaller import Basecaller
-from ..calls import Call
-from ..errors import CatcallerError, OutputError
-from ..files import sync
 from ..pipeline import Called
 from ..readers import Finished, Opened, Part, ReaderProcess
-from ..reads import UNKNOWN_RUN, Skipped
-from ..tally import Tally, total_size
-from ..writers.header import read_group, read_group_id
-from ..writers.sinks import record_sink
-from ..writers.summary import COLUMNS, UNCLASSIFIED, summary_row
-from ..writers.text import file_name
+from ..reads import Skipped
+from ..tally import Skips, Tally, total_size
+from ..version import __version__
+from .coverage import END, Source, parts_left
 from .folder import RunFolder
-from .job import Duplicate, Hooks, Job, SeenIds, job_outcomes, output_errors
-from .journal import DONE, Commit, Spool, append, replay, roll_back
+from .ids import OverLimit, SeenIds, Sighted, job_outcomes
+from .job import Hooks, Job
+from .journal import Attempt, Commit, replay
 from .plan import shard_parts
+from .spools import Spools
+from .store import SIGHTINGS, ShardStore, ledger_line, sighting_line
 
-RECORDS_A_FILE = 4000
 COMMIT_SECONDS = 3.0
 COMMIT_BYTES = 8 << 20
-PARENT_COLUMN = COLUMNS.index("parent_read_id")
+
+
+class _Cursor:
+    """Follows one part. A read that gives no outcome was not asked for, and so is covered."""
+
+    def __init__(self, folder: RunFolder, part: Part, reads: int) -> None:
+        self.key, self.stop = folder.key(part), END if part.stop is None else part.stop
+        size, modified, _ = part.stamp
+        self.source = Source(folder.relative(part.path), size, modified, part.start + reads)
+        self.start = self.next = part.start
+        self.faulty = False
+
+    def note(self, commit: Commit) -> None:
+        commit.cover(self.key, self.source, self.start, self.next)
+        self.start = self.next
+
+    def leave_gap(self, commit: Commit, index: int | None, reads: int) -> None:
+        self.faulty = True
+        if index is not None:
+            self.next = index
+            self.note(commit)
+            self.start = self.next = index + reads
 
 
 class ShardWriter:
-    def __init__(self, folder: RunFolder, shard: int, caller: Basecaller, job: Job) -> None:
-        self._folder, self._shard, self._caller, self._job = folder, shard, caller, job
-        self._header = job.header(caller)
-        self._work = folder.shard_folder(shard)
-        self._work.mkdir(exist_ok=True)
-        self._journal, self._summary = folder.journal(shard), folder.shard_summary(shard)
-        self._state, journal_size = replay(self._journal)
-        roll_back(self._journal, journal_size)
-        roll_back(self._summary, self._state.summary_size)
-        self._open = {spool.key: n for n, spool in self._state.spools.items() if not spool.sealed}
-        self._recover_spools()
-        self._commit = Commit()
-        self._pending: dict[Path, list[bytes]] = defaultdict(list)
-        self._pending_bytes = 0
-        self._committed_at = time.monotonic()
+    """Writes to the first of `stores`, and calls no read that any of them has."""
+
+    def __init__(
+        self, stores: list[ShardStore], caller: Basecaller, job: Job, hooks: Hooks
+    ) -> None:
+        self._stores, self._caller, self._job, self._cancel = stores, caller, job, hooks.cancel
+        self._store = store = stores[0]
+        self._spools = Spools(store.shard, store.state.spools, caller, job)
+        self._commit, self._committed_at = Commit(), time.monotonic()
+        self._cursor: _Cursor | None = None
+        self._seen: SeenIds | None = None
+        started_at = datetime.now(UTC).isoformat(timespec="seconds")
+        self._attempt = Attempt(store.shard, started_at, __version__, str(caller.hardware))
+        self._attempt_key = uuid4().hex[:8]
         # Disk work runs beside the calling, one commit at a time.
         self._disk = ThreadPoolExecutor(1, "catcaller-disk")
         self._writing: Future[None] | None = None
+        self.tally = Tally(hooks.on_progress)
+        self.skips: dict[str, Skips] = defaultdict(Skips)
+        """By source. They are not stored, since every attempt tries again what was skipped."""
 
-    def _spool_file(self, number: int) -> Path:
-        return self._work / f"{number}.spool"
+    def __enter__(self) -> Self:
+        return self
 
-    def _recover_spools(self) -> None:
-        spools = self._state.spools
-        for path in self._work.glob("*.spool"):
-            if int(path.stem) not in spools:
-                path.unlink()
-        for number, spool in spools.items():
-            if not spool.sealed:
-                roll_back(self._spool_file(number), spool.size)
-            elif self._spool_file(number).exists():
-                self._publish(number, spool)
+    def __exit__(self, *exception: object) -> None:
+        self._disk.shutdown()
+        self.forget_ids()
 
-    def run(self, rounds: Iterable[list[Part | Skipped]], hooks: Hooks) -> None:
-        """Each round's reads are all published before the next round is asked for."""
-        done = self._state.counts
-        tally = Tally(hooks.on_progress)
-        tally.reads, tally.bases, tally.samples = done.called_reads, done.bases, done.samples
-        with self._disk, closing(SeenIds()) as seen, ReaderProcess(self._job.read_ids) as reader:
-            with self._summary.open("rb") as rows:
-                for row in rows:
-                    seen.add(row.split(b"\t")[PARENT_COLUMN].decode())
+    def forget_ids(self) -> None:
+        """For when reads have been withdrawn from the stores."""
+        if self._seen:
+            self._seen.close()
+        self._seen = None
+
+    def _ids(self) -> SeenIds:
+        if self._seen is None:
+            self._seen, tally = SeenIds(), self.tally
+            tally.bases = 0
+            for rows in (rows for store in self._stores for rows in store.reads()):
+                if self._seen.add(rows[0].parent):
+                    tally.bases += sum(row.bases for row in rows)
+            tally.reads = self._seen.count
+            attempts = (each for store in self._stores for each in store.state.attempts.values())
+            tally.samples = sum(attempt.samples for attempt in attempts)
+        return self._seen
+
+    def call(self, parts: list[Part], total_bytes: int, past_limit: bool = False) -> None:
+        """All their reads are published before this returns."""
+        self.tally.expect(total_bytes, total_size(parts))
+        self._committed_at = time.monotonic()
+        with ExitStack() as stack:
+            if parts:
+                items = stack.enter_context(ReaderProcess(self._job.read_ids)).read(parts)
+                outcomes = job_outcomes(
+                    self._caller, items, self._job, self._ids(), self._cancel, past_limit
+                )
+                self._consume(stack.enter_context(outcomes))
+        self._spools.seal_all()
+        self._save(wait=True)
+        self._cursor = None
+        if parts:
+            self.tally.report()
+
+    def finish(self) -> None:
+        self._commit.finished = True
+        self._save(wait=True)
+
+    def _consume(self, outcomes: Iterable[object]) -> None:
+        remaining, sighted, loose = iter(outcomes), None, Skips()
+        while True:
             try:
-                for parts in rounds:
-                    self._committed_at = time.monotonic()
-                    left = list(self._remaining(parts))
-                    tally.expect(total_size(parts), total_size(left))
-                    with job_outcomes(
-                        self._caller, reader, left, self._job, seen, hooks.cancel
-                    ) as outcomes:
-                        self._consume(outcomes, tally)
-                    for number in list(self._open.values()):
-                        self._seal(number)
-                    self._save(wait=True)
-                    tally.report()
-                    if 0 < self._job.max_reads <= seen.count:
-                        break
-            except CatcallerError as error:
-                if not isinstance(error, OutputError):
-                    self._save(wait=True)
+                if (outcome := next(remaining, None)) is None:
+                    return
+                self.tally.add(outcome)
+            except Exception:  # Between two outcomes, all that is pending is sound.
+                self._save(wait=True)
                 raise
-            if not 0 < self._job.max_reads <= seen.count:
-                self._report_vanished(tally)
-            self._commit.finished = True
-            self._save(wait=True)
-
-    def _report_vanished(self, tally: Tally) -> None:
-        for path, (index, size) in self._state.positions.items():
-            if index != DONE:
-                skipped = Skipped(Path(path), "was removed before all its reads were called")
-                tally.add(skipped)
-                self._commit.skips.add(skipped)
-                self._commit.positions[path] = DONE, size
-
-    def _remaining(self, parts: list[Part | Skipped]) -> Iterator[Part | Skipped]:
-        unopened = {
-            skipped.path
-            for skipped in self._state.skips
-            if skipped.index is None and not skipped.reads
-        }
-        for part in parts:
-            index, size = self._state.positions.get(str(part.path), (None, None))
-            if isinstance(part, Skipped) or part.path in unopened or size not in (None, part.size):
-                # It may have been mended, or finished. Reads already called count as duplicates.
-                self._commit.restarted.append(str(part.path))
-                if isinstance(part, Part):
-                    self._commit.positions[str(part.path)] = part.start, part.size
-                yield part
-            elif index is None:
-                yield part
-            elif index != DONE:
-                yield replace(part, start=index)
-
-    def _consume(self, outcomes: Iterable[object], tally: Tally) -> None:
-        part = None
-        for outcome in outcomes:
-            tally.add(outcome)
-            position = None
+            commit, cursor = self._commit, self._cursor
             match outcome:
                 case Opened():
-                    part = outcome.part
-                    position = part.start
+                    self._cursor = _Cursor(self._store.folder, outcome.part, outcome.reads)
+                case Sighted():
+                    sighted = outcome
+                    if outcome.repeated:
+                        self._add(outcome, None)
                 case Called():
-                    self._commit.counts.add_called(outcome.calls, outcome.samples, self._job)
-                    for call in outcome.calls:
-                        self._add(call)
-                    position = outcome.source.index + 1
-                case Duplicate():
-                    self._commit.counts.add_duplicate()
-                    position = outcome.index + 1
+                    assert sighted is not None
+                    self._add(sighted, outcome)
+                case OverLimit() if cursor:
+                    cursor.leave_gap(commit, outcome.index, 1)
+                case Skipped() if cursor:
+                    self.skips[cursor.key].add(outcome)
+                    cursor.leave_gap(commit, outcome.index, outcome.reads)
                 case Skipped():
-                    self._commit.skips.add(outcome)
-                    position = None if outcome.index is None else outcome.index + outcome.reads
-                case Finished():
-                    part, position = outcome.part, DONE
-            if part and position is not None:
-                self._commit.positions[str(part.path)] = position, part.size
+                    loose.add(outcome)
+                case Finished() if cursor:
+                    cursor.next = cursor.next if cursor.faulty else cursor.stop
+                    cursor.note(commit)
+                    self._cursor = None
+                case Finished():  # It could not be opened, which several gaps need not repeat.
+                    self.skips[self._store.folder.key(outcome.part)].entries |= loose.entries
+                    loose = Skips()
             if (
-                self._pending_bytes > COMMIT_BYTES
+                self._spools.pending.size > COMMIT_BYTES
                 or time.monotonic() - self._committed_at > COMMIT_SECONDS
             ):
                 self._save()
 
-    def _add(self, call: Call) -> None:
-        passed, finisher = self._job.passes(call), self._caller.finisher
-        key = f"{passed} {read_group_id(call.source.run or UNKNOWN_RUN, call.model, call.barcode)}"
-        text = self._job.records.text(call)
-        if key not in self._open:
-            number = self._open[key] = len(self._state.spools)
-            self._state.spools[number] = Spool(self._final_path(call, passed, number), key)
-            if self._job.records.is_sam:
-                group = read_group(
-                    call.source.run or UNKNOWN_RUN, call.model, call.stride, call.barcode
-                )
-                text = self._header.text([group]) + text
-        number = self._open[key]
-        spool = self._commit.spools[number] = self._state.spools[number]
-        spool.size += self._buffer(self._spool_file(number), text)
-        spool.records += 1
-        row = summary_row(call, passed, number, bool(finisher.kit), bool(finisher.reference))
-        self._state.summary_size += self._buffer(self._summary, row)
-        if spool.records == RECORDS_A_FILE:
-            self._seal(number)
-
-    def _final_path(self, call: Call, passed: bool, number: int) -> str:
-        run, kind = call.source.run or UNKNOWN_RUN, self._job.records.kind
-        verdict = "pass" if passed else "fail"
-        sample = [call.barcode.folder if call.barcode else UNCLASSIFIED]
-        sample *= bool(self._caller.finisher.kit)
-        name = [
-            file_name(run.flow_cell_id),
-            verdict,
-            *sample,
-            file_name(run.run_id)[:8],
-            self._shard,
-            number,
-        ]
-        return "/".join([f"{kind}_{verdict}", *sample, f"{'_'.join(map(str, name))}.{kind}"])
-
-    def _buffer(self, path: Path, text: str) -> int:
-        self._pending[path].append(data := text.encode())
-        self._pending_bytes += len(data)
-        return len(data)
-
-    def _seal(self, number: int) -> None:
-        spool = self._commit.spools[number] = self._state.spools[number]
-        spool.sealed = True
-        del self._open[spool.key]
+    def _add(self, read: Sighted, called: Called | None) -> None:
+        cursor, pending = self._cursor, self._spools.pending
+        assert cursor is not None
+        cursor.next, cursor.faulty = read.index + 1, False
+        pending.add(SIGHTINGS, sighting_line(cursor.key, read))
+        if called:
+            self._attempt.reads += 1
+            self._attempt.samples += read.samples
+            for call in called.calls:
+                self._attempt.bases += len(call.sequence)
+                row = self._spools.add(call)
+                pending.add(self._store.ledger, ledger_line(cursor.key, read.checksum, row))
 
     def _save(self, wait: bool = False) -> None:
         if self._writing:
             self._writing.result()
-        commit, pending, now = self._commit, self._pending, time.monotonic()
-        changed = bool(commit.positions or commit.spools or commit.restarted)
-        if not changed and (self._state.finished or not commit.finished):
-            self._committed_at = now
-            return
-        commit.summary_size, commit.seconds = self._state.summary_size, now - self._committed_at
-        commit.devices = [str(self._caller.hardware)]
-        sealed = {number: spool for number, spool in commit.spools.items() if spool.sealed}
-        line = commit.line()
-        self._state.absorb(line)
-        self._commit, self._pending = Commit(), defaultdict(list)
-        self._pending_bytes, self._committed_at = 0, now
-        self._writing = self._disk.submit(self._write, pending, line, sealed)
-        if wait:
-            self._writing.result()
+        if self._cursor:
+            self._cursor.note(self._commit)
+        commit, pending, now = self._commit, self._spools.take(), time.monotonic()
+        self._attempt.seconds = round(self._attempt.seconds + now - self._committed_at, 3)
+        self._commit, self._committed_at = Commit(), now
+        if commit.sources or pending.spools or commit.finished:
+            commit.spools = pending.spools
+            if self._attempt.reads:
+                commit.attempts[self._attempt_key] = replace(self._attempt)
+            self._writing = self._disk.submit(
+                self._store.write, commit, pending.data, pending.sealed
+            )
+            if wait:
+                self._writing.result()
 
-    def _write(
-        self, pending: dict[Path, list[bytes]], line: bytes, sealed: dict[int, Spool]
-    ) -> None:
-        self._folder.manifest.unlink(missing_ok=True)
-        for path, pieces in pending.items():
-            append(path, b"".join(pieces))
-        sync(self._work)
-        append(self._journal, line)
-        for number, spool in sealed.items():
-            self._publish(number, spool)
 
-    def _publish(self, number: int, spool: Spool) -> None:
-        source = whole = self._spool_file(number)
-        if self._job.records.kind == "bam":
-            whole = self._work / "draft.bam"
-            with source.open(encoding="utf-8") as lines:
-                header = "".join(takewhile(lambda line: line[0] == "@", lines))
-                lines.seek(len(header.encode()))
-                threads = self._caller.writer_threads
-                with (
-                    whole.open("wb") as file,
-                    record_sink(file, self._job.records, header, threads) as write,
-                ):
-                    for line in lines:
-                        write(line)
-            sync(whole)
-        final = self._folder.path / spool.path
-        final.parent.mkdir(parents=True, exist_ok=True)
-        whole.replace(final)
-        sync(final.parent)
-        source.unlink(missing_ok=True)
+def is_finished(folder: RunFolder, shard: int) -> bool:
+    return replay(folder.journal(shard))[0].finished
 
 
 def run_planned_shard(
@@ -269,7 +205,12 @@ def run_planned_shard(
     hooks: Hooks,
     wait: bool = False,
 ) -> None:
-    with output_errors(folder.path), folder.locked(f"shard-{shard}", wait=wait):
-        if not replay(folder.journal(shard))[0].finished:
-            parts = list(shard_parts(description["files"], shard, description["shards"]))
-            ShardWriter(folder, shard, caller, job).run([parts], hooks)
+    with folder.locked(f"shard-{shard}", wait=wait):
+        if is_finished(folder, shard):
+            return
+        store = ShardStore(folder, shard, job.records.kind, caller.writer_threads)
+        dealt, sources = shard_parts(folder, description["plan"], shard), store.state.sources
+        left = [gap for part in dealt for gap in parts_left(part, sources.get(folder.key(part)))]
+        with ShardWriter([store], caller, job, hooks) as writer:
+            writer.call(left, total_size(dealt))
+            writer.finish()

@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from ..basecaller import Basecaller
-from ..errors import Cancelled
 from ..pipeline import Called
 from ..readers import Part, ReaderProcess
 from ..reads import RunInfo, Skipped
 from ..tally import Tally, total_size
 from ..writers.header import read_group
 from ..writers.sinks import record_sink
-from .job import Counts, Duplicate, Hooks, Job, SeenIds, job_outcomes, output_errors
+from .ids import SeenIds, Sighted, job_outcomes
+from .job import Counts, Hooks, Job, output_errors
 
 
 def _read_groups(caller: Basecaller, runs: Iterable[RunInfo]) -> Iterator[str]:
@@ -30,8 +30,7 @@ def _survey_runs(
     reader: ReaderProcess, parts: list[Part | Skipped], hooks: Hooks
 ) -> Iterator[RunInfo]:
     for part in parts:
-        if hooks.cancel and hooks.cancel.is_set():
-            raise Cancelled("stopped on request")
+        hooks.stop_if_asked()
         if isinstance(part, Part):
             yield from reader.survey(part.path).runs
 
@@ -45,27 +44,30 @@ def call_to_stream(
     hooks: Hooks,
     compress: bool,
 ) -> tuple[Counts, list[Skipped]]:
-    """Records under the least qscore are left out."""
+    """Given a least qscore, the records that fail are left out."""
     header = ""
     if job.records.is_sam:
         # The header comes first and must name every run, so all files are looked into up front.
         runs = dict.fromkeys(_survey_runs(reader, parts, hooks))
         header = job.header(caller).text(_read_groups(caller, runs))
-    counts, tally = Counts(), Tally(hooks.on_progress, total_size(parts))
+    counts = Counts()
     with (
-        output_errors("the output"),
+        output_errors("the output", hooks) as hooks,
         closing(SeenIds()) as seen,
         record_sink(file, job.records, header, caller.writer_threads, compress) as write,
-        job_outcomes(caller, reader, parts, job, seen, hooks.cancel) as outcomes,
+        job_outcomes(caller, reader.read(parts), job, seen, hooks.cancel) as outcomes,
     ):
+        tally = Tally(hooks.on_progress, total_size(parts))
         for outcome in outcomes:
             tally.add(outcome)
             if isinstance(outcome, Called):
-                counts.add_called(outcome.calls, outcome.samples, job)
-                for call in outcome.calls:
-                    if call.mean_qscore >= job.min_qscore:
-                        write(job.records.text(call))
-            elif isinstance(outcome, Duplicate):
-                counts.add_duplicate()
-    tally.report()
+                calls = outcome.calls
+                passed = list(filter(job.passes, calls))
+                bases = sum(len(call.sequence) for call in calls)
+                counts.add_called(len(calls), len(passed), bases, outcome.samples)
+                for call in passed if job.min_qscore else calls:
+                    write(job.records.text(call))
+            elif isinstance(outcome, Sighted):
+                counts.add_duplicates(outcome.repeated)
+        tally.report()
     return counts.with_skips(tally.skips), list(tally.skips)

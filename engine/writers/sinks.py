@@ -5,6 +5,7 @@ import os
 import select
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..htslib import import_pysam, parse_record
@@ -38,19 +39,31 @@ def record_sink(
     pysam = import_pysam()
     parsed = pysam.AlignmentHeader.from_text(header)
     level = f"level={BAM_LEVEL if compress else 0}".encode()
-    bam = pysam.AlignmentFile(file, "wb", header=parsed, threads=threads, format_options=[level])
+    descriptor = os.dup(file.fileno())
+    bam = pysam.AlignmentFile(
+        descriptor,
+        "wb",
+        header=parsed,
+        threads=threads,
+        format_options=[level],
+        duplicate_filehandle=False,
+    )
 
     def write(text: str) -> None:
-        for line in text.split("\n")[:-1]:
-            bam.write(parse_record(line, parsed))
+        try:
+            for line in text.split("\n")[:-1]:
+                bam.write(parse_record(line, parsed))
+        except OSError:
+            _close(bam, file)  # Its error names the cause, which a failed write does not.
+            raise
 
     try:
         yield write
-    except OSError:
-        _close(bam, file)  # Its error names the cause, which a failed write does not.
-        raise
     except BaseException:
-        with suppress(OSError):
-            bam.close()
+        if bam.is_open:
+            # Closing writes the end marker, by which other tools would take the file for whole.
+            with Path(os.devnull).open("wb") as nowhere, suppress(OSError):
+                os.dup2(nowhere.fileno(), descriptor)
+                bam.close()
         raise
     _close(bam, file)

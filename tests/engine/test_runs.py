@@ -124,10 +124,10 @@ KILLER = """
 import os, random, signal, sys, time
 from catcaller.engine import Job, RecordFormat, Settings, basecall_run
 from catcaller.engine.backends.onnx_cpu import import_onnxruntime
-from catcaller.engine.runs import shard
+from catcaller.engine.runs import shard, spools
 import pysam
 import_onnxruntime()
-shard.COMMIT_SECONDS, shard.RECORDS_A_FILE = 0.01, 7
+shard.COMMIT_SECONDS, spools.RECORDS_A_FILE = 0.01, 7
 inputs, folder, kind = sys.argv[1:]
 random.seed(kind)
 sync, kills = os.fsync, 0

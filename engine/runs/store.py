@@ -1,0 +1,177 @@
+"""Keeps a shard on disk, so that a kill at any moment loses only the last seconds.
+
+A shard has spools, which grow into output files; a ledger, with a row for each record in them;
+and sightings, a line for each read met in the input, called or not. All are appended to, and
+then the journal notes their new lengths along with the reads that this covers. To resume is to
+cut them back to those lengths. A whole file is staged, noted in the journal with its SHA-256,
+and only then given its final name.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import OutputError
+from ..files import sha256_of, sync
+from ..writers.summary import COLUMNS
+from .folder import RunFolder
+from .ids import Sighted
+from .journal import Commit, Spool, append, replay, roll_back
+from .record_files import copy_without, sam_to_bam
+
+SIGHTINGS = "sightings.tsv"
+UNKNOWN, ABSENT = -1, -2
+"""In place of a checksum, in rows from format 1: it has none, or its record is not in its file."""
+BATCH, PARENT, NAME, PASSED, LENGTH = map(
+    COLUMNS.index,
+    ("batch_id", "parent_read_id", "read_id", "passes_filtering", "sequence_length_template"),
+)
+
+
+def ledger_name(edition: int) -> str:
+    return f"ledger-{edition}.tsv"
+
+
+def ledger_line(source: str, checksum: int, summary: bytes) -> bytes:
+    return b"%s\t%d\t%s" % (source.encode(), checksum, summary)
+
+
+def sighting_line(source: str, read: Sighted) -> bytes:
+    return f"{read.name}\t{read.checksum}\t{source}\t{read.index}\t{read.samples}\n".encode()
+
+
+class Row(NamedTuple):
+    """A record's line in the ledger: where its read came from, and its row of the summary."""
+
+    source: str
+    checksum: int
+    summary: bytes
+    spool: int
+    parent: str
+    name: str
+    passed: bool
+    bases: int
+
+    @classmethod
+    def parse(cls, line: bytes) -> "Row":
+        source, checksum, summary = line.split(b"\t", 2)
+        cells = summary.decode().split("\t", LENGTH + 1)
+        facts = int(cells[BATCH]), cells[PARENT], cells[NAME], cells[PASSED] == "TRUE"
+        return cls(source.decode(), int(checksum), summary, *facts, int(cells[LENGTH]))
+
+
+class ShardStore:
+    """Opening it recovers from a kill, so nothing else may be writing the shard."""
+
+    def __init__(self, folder: RunFolder, shard: int, kind: str, threads: int = 1) -> None:
+        self.folder, self.shard, self._kind, self._threads = folder, shard, kind, threads
+        self._work, self._journal = folder.shard_folder(shard), folder.journal(shard)
+        self._work.mkdir(exist_ok=True)
+        self.state, journal_size = replay(self._journal)
+        sizes = {name: self.state.sizes.get(name, 0) for name in (self.ledger, SIGHTINGS)}
+        sizes[self._journal.name] = journal_size
+        for spool in self.state.spools.values():
+            if spool.sha256 is None:
+                sizes[spool.staged] = spool.size
+            elif (self._work / spool.staged).exists():
+                self._publish(spool)
+        for name, size in sizes.items():
+            roll_back(self._work / name, size)
+        for path in self._work.iterdir():
+            if path.name not in sizes and not path.name.startswith(".nfs"):
+                path.unlink()
+
+    @property
+    def ledger(self) -> str:
+        return ledger_name(self.state.edition)
+
+    @property
+    def published(self) -> dict[int, Spool]:
+        spools = self.state.spools.items()
+        return {n: spool for n, spool in spools if spool.sha256 is not None and spool.records}
+
+    def _lines(self, name: str) -> Iterator[bytes]:
+        if self.state.sizes.get(name):
+            with (self._work / name).open("rb") as file:
+                yield from file
+
+    def reads(self) -> Iterator[list[Row]]:
+        """The rows of each read in the output."""
+        try:
+            for _, rows in groupby(map(Row.parse, self._lines(self.ledger)), attrgetter("parent")):
+                yield list(rows)
+        except (ValueError, IndexError) as error:
+            raise OutputError(f"{self._work} is damaged: start a new folder") from error
+
+    def summary_rows(self) -> Iterator[bytes]:
+        return (line.split(b"\t", 2)[2] for line in self._lines(self.ledger))
+
+    def sightings(self) -> Iterator[list[str]]:
+        """Each with its name, checksum, source, index and samples."""
+        return (line.decode().split() for line in self._lines(SIGHTINGS))
+
+    def write(self, commit: Commit, data: dict[str, list[bytes]], sealed: Iterable[int]) -> None:
+        """Append `data` to the files that it names, and publish the spools that are `sealed`."""
+        self.folder.manifest.unlink(missing_ok=True)
+        sizes = {name: append(self._work / name, b"".join(data[name])) for name in data}
+        commit.sizes = {name: sizes[name] for name in (self.ledger, SIGHTINGS) if name in sizes}
+        spent = []
+        for number in sealed:
+            spool = commit.spools[number]
+            if self._kind == "bam":
+                spent.append(self._work / spool.staged)
+                spool = replace(spool, staged=f"{number}.bam")
+                sam_to_bam(spent[-1], self._work / spool.staged, self._threads)
+            commit.spools[number] = self._sealed(spool)
+        self._commit(commit, spent)
+
+    def withdraw(self, unwanted: Container[int]) -> None:
+        """Take reads out of the ledger and the files, by their place in `reads()`."""
+        self.folder.manifest.unlink(missing_ok=True)
+        commit = Commit(edition=self.state.edition + 1)
+        ledger = self._work / ledger_name(commit.edition)
+        names: dict[int, list[str]] = defaultdict(list)
+        with ledger.open("wb") as kept:
+            for place, rows in enumerate(self.reads()):
+                for row in rows:
+                    if place in unwanted:
+                        names[row.spool].append(row.name)
+                    else:
+                        kept.write(ledger_line(row.source, row.checksum, row.summary))
+            commit.sizes[ledger.name] = kept.tell()
+        sync(ledger)
+        for number, dropped in names.items():
+            spool = self.state.spools[number]
+            final, staged = self.folder.path / spool.path, f"{number}.edition-{commit.edition}"
+            spool = replace(spool, staged=staged, records=spool.records - len(dropped))
+            if spool.records:
+                copy_without(set(dropped), final, self._work / staged, self._kind)
+                spool = self._sealed(spool)
+            else:  # Safe before the commit: the reads of a missing file are withdrawn anyway.
+                final.unlink(missing_ok=True)
+            commit.spools[number] = spool
+        self._commit(commit, [self._work / self.ledger])
+
+    def _sealed(self, spool: Spool) -> Spool:
+        sync(staged := self._work / spool.staged)
+        return replace(spool, size=staged.stat().st_size, sha256=sha256_of(staged))
+
+    def _commit(self, commit: Commit, spent: list[Path]) -> None:
+        sync(self._work)
+        append(self._journal, line := commit.line())
+        self.state.absorb(line)
+        for spool in commit.spools.values():
+            if spool.sha256 is not None and spool.records:
+                self._publish(spool)
+        for path in spent:
+            path.unlink()
+
+    def _publish(self, spool: Spool) -> None:
+        final = self.folder.path / spool.path
+        final.parent.mkdir(parents=True, exist_ok=True)
+        (self._work / spool.staged).replace(final)
+        sync(final.parent)
