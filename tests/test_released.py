@@ -3,17 +3,18 @@
 import hashlib
 import json
 import shutil
+from dataclasses import replace
 from threading import Event
 
 import pytest
-from catcaller.engine import Basecaller, Cancelled, OutputError, Settings, basecall_run
+from catcaller.engine import Basecaller, Cancelled, Manifest, OutputError, Settings, basecall_run
 from catcaller.engine.model import find_models
 from catcaller.training.checkpoints import Checkpoint
 from catcaller.training.corpus import Corpus
 from catcaller.training.dataset import Dataset
 from catcaller.training.recipe import preset_recipe
 from catcaller.training.sequence import decode
-from helpers import EXAMPLE, ROOT, folder_records, identity, in_process
+from helpers import EXAMPLE, ROOT, catcaller, folder_records, identity, in_process, summary_rows
 
 RELEASED = ROOT / "tests" / "released" / "0.1.0"
 FIRST_MODEL = "dna_r9.4.1_catcaller_fast@v0.1.0"
@@ -80,3 +81,43 @@ def test_a_run_goes_on_with_the_model_that_it_began_with(tmp_path, caller, warm)
     basecall_run(EXAMPLE, tmp_path / "whole", first)
     assert list(manifest.settings["models"]) == [FIRST_MODEL] != [caller.models[0].name]
     assert folder_records(tmp_path / "broken") == folder_records(tmp_path / "whole")
+
+
+def stored_run(tmp_path, name):
+    """In a project that has also moved since: `reads/` and `again/` hold the same 12 reads."""
+    for folder in ("reads", "again"):
+        shutil.copytree(EXAMPLE, tmp_path / folder)
+    return shutil.copytree(RELEASED.with_name("0.3.0") / name, tmp_path / "calls")
+
+
+def names(records):
+    return sorted(record.split()[0].lstrip(">") for record in records)
+
+
+def test_a_finished_run_opens_and_is_mended(tmp_path, caller, truths, caplog):
+    run, inputs = stored_run(tmp_path, "finished"), [tmp_path / "reads", tmp_path / "again"]
+    before, records = Manifest.load(run / "manifest.json"), folder_records(run)
+    after = basecall_run(inputs, run, caller)
+    assert (after.status, folder_records(run), caplog.text) == ("complete", records, "")
+    assert replace(after.counts, samples=0) == replace(before.counts, samples=0)
+    min(run.glob("bam_pass/*")).unlink()
+    assert basecall_run(inputs, run, caller).status == "complete"
+    assert names(folder_records(run)) == sorted(truths)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "options", "reads"),
+    [
+        ("stopped", "bam", ["--kit-name", "SQK-RBK004"], [5, 7]),
+        ("one_shard_of_two", "fasta", ["--emit-fasta", "--shard", "2/2"], [6, 6]),
+    ],
+)
+def test_a_stopped_run_resumes(tmp_path, truths, name, kind, options, reads):
+    run = stored_run(tmp_path, name)
+    before = folder_records(run, kind)
+    catcaller("basecall", "reads", "-o", "calls", "-t", 1, *options, cwd=tmp_path)
+    manifest, after = Manifest.load(run / "manifest.json"), folder_records(run, kind)
+    assert (names(after), set(before) - set(after)) == (sorted(truths), set())
+    assert [attempt.reads for attempt in manifest.attempts] == reads
+    assert manifest.attempts[0].device == "the CPU with onnxruntime in FP32"
+    assert (manifest.counts.input_reads, len(summary_rows(run))) == (12, 12)

@@ -83,7 +83,7 @@ def audit(stores: list[ShardStore], sources: Container[str], missing: set[str]) 
     """`sources` are the input as it is now, and `missing` the output files that are gone."""
     found = Findings()
     for name in sorted(missing):
-        logger.warning("%s is missing from the run folder: its reads are called again", name)
+        logger.warning("%s is missing: those of its reads in the input are called again", name)
     with closing(SeenIds()) as kept:
         query = kept.database.execute
         query(

@@ -19,7 +19,7 @@ from .coverage import Source
 from .folder import FORMAT_VERSION, RunFolder
 from .job import Job
 from .journal import replay
-from .plan import Share, deal
+from .plan import UNDEALT, Share, deal
 from .upgrade import upgrade_description, upgrade_shards
 
 logger = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def fingerprint(settings: Settings, job: Job) -> dict[str, Any]:
         "models": {model.name: model.sha256 for model in find_models(settings.model)},
         **{name: getattr(settings, name) for name in plain},
         "kit": kit and kit.name,
-        "kit_sha256": kit and _digest(json.dumps([list(vars(end).values()) for end in kit.ends])),
+        "kit_sha256": kit and _digest(json.dumps(kit.identity())),
         "sample_sheet_sha256": _file_digest(settings.sample_sheet),
         "reference_sha256": _file_digest(settings.reference),
         "records": asdict(job.records),
@@ -125,7 +125,8 @@ def describe(
                     f"{folder.path} holds a run with other settings (inputs): it has the reads of "
                     f"{lacking}, so give those too, or choose a new folder"
                 )
-        if run["shards"] > 1 and not (run["plan"] and set(run["inputs"]) <= set(inputs)):
+        is_dealt = any(Share._make(share).shard != UNDEALT for share in run["plan"])
+        if run["shards"] > 1 and not (is_dealt and set(run["inputs"]) <= set(inputs)):
             run = run | {"plan": list(map(list, deal(folder, parts, run["shards"])))}
         run = run | {"inputs": inputs}
         if run != stored:

@@ -18,6 +18,8 @@ SHARD_BYTES = 1 << 30
 SHARDS_A_WORKER = 4
 MIN_SHARD_BYTES = 1 << 20
 MAX_SHARDS = 100_000
+UNDEALT = 0
+"""In place of a shard, for the files of a run of format 1, which stored no cuts."""
 
 
 class Share(NamedTuple):

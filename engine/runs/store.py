@@ -147,7 +147,7 @@ class ShardStore:
         for number, dropped in names.items():
             spool = self.state.spools[number]
             final, staged = self.folder.path / spool.path, f"{number}.edition-{commit.edition}"
-            spool = replace(spool, staged=staged, records=spool.records - len(dropped))
+            spool = replace(spool, staged=staged, records=max(spool.records - len(dropped), 0))
             if spool.records:
                 copy_without(set(dropped), final, self._work / staged, self._kind)
                 spool = self._sealed(spool)

@@ -17,6 +17,7 @@ from ..writers.text import cell
 from .coverage import Source
 from .folder import FORMAT_VERSION, RunFolder
 from .journal import Attempt, Commit, Spool, journal_errors, roll_back, whole_lines
+from .plan import UNDEALT, Share
 from .record_files import record_names, sam_to_bam
 from .store import ABSENT, UNKNOWN, Row, ledger_line, ledger_name
 
@@ -36,7 +37,12 @@ def upgrade_description(
         return stored
     run = {key: stored[key] for key in ("command", "settings", "shards")}
     run["inputs"] = [folder.relative(Path(path)) for path in stored["inputs"]]
-    run |= {"format_version": FORMAT_VERSION, "plan": []}
+    run["format_version"] = FORMAT_VERSION
+    run["plan"] = [
+        list(Share(UNDEALT, folder.relative(Path(path)), size, 0, None, size))
+        for path, size in stored["files"]
+        if isinstance(size, int)
+    ]
     commits = (each for n in range(run["shards"]) for each in _old_commits(folder, n + 1))
     if first := next(commits, None):
         on_cpu = first["devices"][0].startswith("the CPU")
@@ -63,9 +69,10 @@ def _old_state(folder: RunFolder, shard: int) -> tuple[Commit, int]:
             sha256 = "" if spool.pop("sealed") else None
             state.spools[int(number)] = Spool(**spool, staged=f"{number}.spool", sha256=sha256)
         for path, (_, file_size) in commit["positions"].items():
-            # The ledger has only a file's name.
-            key = cell(Path(path).name).encode().hex()
-            state.sources[key] = Source(folder.relative(Path(path)), file_size)
+            # The ledger has only a file's name, which several may share.
+            source = Source(folder.relative(Path(path)), file_size)
+            name = cell(Path(path).name).encode().hex()
+            state.sources[name if state.sources.get(name, source) == source else path] = source
         device, counts = commit["devices"][0], commit["counts"]
         attempt = state.attempts.setdefault(device, Attempt(shard, "", "0.3.0 or earlier", device))
         attempt.reads += counts["called_reads"]
@@ -89,6 +96,11 @@ def _upgrade_shard(folder: RunFolder, shard: int, kind: str) -> None:
                 staged.unlink()
             else:
                 staged.replace(final)
+
+    if folder.manifest.exists():  # It lacks the files that held only other shards' reads.
+        listed = json.loads(folder.manifest.read_text("utf-8"))["files"]
+        for spool in (spool for spool in sealed.values() if spool.path not in listed):
+            spool.records = 0
 
     @lru_cache(1024)
     def names_in(number: int) -> set[str]:

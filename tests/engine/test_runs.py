@@ -311,7 +311,7 @@ def test_a_cluster_that_loses_a_worker_makes_the_same_folder(
     }
     with (
         distributed.LocalCluster(2, 1, processes=True, **options) as cluster,
-        distributed.Client(cluster) as client,
+        distributed.Client(cluster, set_as_default=False) as client,
     ):
         victims = list(client.run(os.getpid).values())
 
@@ -352,7 +352,7 @@ def test_watching_calls_files_as_they_complete_until_the_final_summary(
                 time.sleep(0.05)
             assert (len(folder_records(out)), running.done()) == (1, False)
             (live / "b.pod5").write_bytes(whole)
-            (live.parent / "final_summary_FAB1_x.txt").touch()
+            (live.parent / "final_summary_FAB1_x.txt").write_text("pod5_files_in_final_dest=2\n")
             manifest = running.result(60)
         finally:
             cancel.set()
