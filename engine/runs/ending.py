@@ -34,7 +34,6 @@ class _Ending:
         """The input as it was last listed, by source."""
         self._unlisted: list[Skipped] = []
         self._tried: set[str] = set()
-        self._repaired: set[str] = set()
         self._looked_past_limit = False
         self.found = Findings()
 
@@ -54,7 +53,7 @@ class _Ending:
         return sources
 
     def _is_at_limit(self) -> bool:
-        return 0 < self._job.max_reads <= self.found.counts.called_reads
+        return 0 < self._job.max_reads <= max(self.found.counts.called_reads, self._writer.taken)
 
     def _left(self, keys: Iterable[str]) -> dict[str, list[Part]]:
         sources, uncalled = self._sources(), self.found.uncalled
@@ -76,7 +75,7 @@ class _Ending:
 
     def audit(self, missing: set[str]) -> None:
         self.found = audit(self._stores, self.files, missing)
-        if self.found.withdrew:
+        if self.found.withdrew or self.found.uncalled:
             self._writer.forget_ids()
 
     def mend(self) -> bool:
@@ -86,11 +85,10 @@ class _Ending:
                 return False
             self._looked_past_limit = True
             return self.call(self.files, past_limit=True)
-        uncalled = self.found.uncalled.keys() - self._repaired
-        if self.found.withdrew:
-            uncalled = set(self.files if self._job.max_reads else self.found.uncalled)
-        self._repaired |= uncalled
-        return self.call(key for key in self.files if key not in self._tried or key in uncalled)
+        # Under a limit, there may now be room for reads that were passed over.
+        has_room = self._job.max_reads and self.found.withdrew
+        again = self.files if has_room else self.found.uncalled
+        return self.call(key for key in self.files if key not in self._tried or key in again)
 
     def skipped(self, expected: dict[Path, int]) -> Iterator[Skipped]:
         """`expected` has the sizes of the files that the run set out to call."""
@@ -101,7 +99,9 @@ class _Ending:
         if not self._is_at_limit():
             for key in self._left(self.files):
                 if not any(skips.get(key, ())):
-                    yield Skipped(self.files[key].path, "was still changing when the run ended")
+                    yield Skipped(
+                        self.files[key].path, "had reads left when the run ended: run it again"
+                    )
         surplus: Counter[Path] = Counter()
         for key, reads in self.found.surplus.items():
             surplus[self._folder.absolute(sources[key].path)] += reads
@@ -147,7 +147,7 @@ def end_run(
                 for listed, ready in watcher.rounds():
                     ending.list_input(listed)
                     ending.call(map(folder.key, ready))
-                    if 0 < job.max_reads <= writer.tally.reads:
+                    if 0 < job.max_reads <= writer.taken:
                         break
             ending.list_input(find_files(inputs))
             shares = map(Share._make, description["plan"])

@@ -80,8 +80,13 @@ class ShardWriter:
         self._disk.shutdown()
         self.forget_ids()
 
+    @property
+    def taken(self) -> int:
+        """The reads that count towards a limit, once any part has been read."""
+        return self._seen.count if self._seen else 0
+
     def forget_ids(self) -> None:
-        """For when reads have been withdrawn from the stores."""
+        """For when reads were withdrawn from the stores, or were taken and then skipped."""
         if self._seen:
             self._seen.close()
         self._seen = None

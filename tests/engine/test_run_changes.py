@@ -80,22 +80,26 @@ def test_a_file_that_goes_between_shards_is_named(write, run):
     ]
 
 
-def test_a_read_that_failed_for_a_passing_cause_is_tried_again(write, run, caller, monkeypatch):
-    write("in/a.pod5", 0, 3)
+def test_a_read_that_failed_is_tried_again_and_does_not_hide_its_copy(
+    write, run, caller, monkeypatch
+):
+    path = write("in/a.pod5", 0, 3)
     outcomes = caller.outcomes
 
     def failing(items, cancel):
         for item in items:
-            lost = getattr(item, "read_id", None) == read_id(1)
+            lost = getattr(item, "read_id", None) == read_id(1) and item.path == path
             yield from outcomes([Skipped(item.path, "no space", None, 1, 1) if lost else item])
 
     with monkeypatch.context() as patch:
         patch.setattr(caller, "outcomes", failing)
-        assert run().counts.skipped_reads == 1
+        write("in/b.pod5", 1, 1)
+        counts = run().counts
+        assert (counts.called_reads, counts.skipped_reads, counts.input_reads) == (3, 1, 4)
     manifest = run()
     assert (manifest.status, manifest.counts.input_reads, calling_done(manifest)) == (
         "complete",
-        3,
+        4,
         3,
     )
 
