@@ -23,12 +23,13 @@ from .backends import choose_hardware
 from .calls import Call
 from .chemistry import Chemistry
 from .decode import Search, beam_search
-from .errors import Cancelled, InputError, SkippedInput, UsageError
+from .errors import Cancelled, SkippedInput, UsageError
 from .finish import Finisher
-from .model import SHIPPED, Model, find_models, nearest_model
+from .model import SHIPPED, Model, find_models
+from .model_choice import ModelChoice
 from .pipeline import Called, Heartbeat, Pipeline
 from .readers import PathLike, ReaderProcess, find_parts
-from .reads import Read, RunInfo, Skipped
+from .reads import Read, RunInfo, Skipped, raw_signal
 from .scheduler import Scheduler
 from .settings import Options, Settings
 from .tally import Progress, Tally
@@ -49,6 +50,7 @@ class Basecaller:
             raise UsageError(f"there is no option '{unknown[0]}': the options are {known}")
         self.settings = Settings(model, **options)
         self.models = find_models(self.settings.model)
+        self._choice = ModelChoice(self.models, self.settings.force_model)
         self.finisher = Finisher(self.settings)
         self.hardware = choose_hardware(self.settings, self.models[0])
         self._schedulers: dict[str, Scheduler] = {}
@@ -57,7 +59,6 @@ class Basecaller:
         self._start()
         _callers.add(self)
         finalize(self, _stop, self._schedulers)
-        self._said_unstated = False
         logger.info("calling on %s", self.hardware)
         # A user's own model is checked at once. Of the shipped ones, the reads decide which load.
         if not self.models[0].path.is_relative_to(SHIPPED):
@@ -153,9 +154,7 @@ class Basecaller:
                 )
 
         check()
-        with closing(
-            Pipeline[Other](self._route, self.finisher, self._pool).run(items)
-        ) as outcomes:
+        with closing(Pipeline[Other](self._route, self._finish, self._pool).run(items)) as outcomes:
             try:
                 for outcome in outcomes:
                     check()
@@ -167,29 +166,23 @@ class Basecaller:
                 raise
 
     def model_for(self, chemistry: Chemistry | None) -> Model | None:
-        """Reads that name no pore can have only the default model: a rate alone is no evidence."""
-        if chemistry is None:
-            return self.models[0]
-        for model in self.models if chemistry.pore else self.models[:1]:
-            if model.suitability.mismatch(chemistry) is None:
-                return model
-        return nearest_model(self.models, chemistry.pore) if self.settings.force_model else None
+        """As far as metadata can tell. Where they are not certain, the signal has the last word."""
+        return next(iter(self._choice.candidates(chemistry)), None)
 
     def _route(self, read: Read) -> Scheduler | Skipped:
-        chemistry = read.run.chemistry if read.run else None
-        if model := self.model_for(chemistry):
-            if chemistry and not chemistry.pore and not self._said_unstated:
-                self._said_unstated = True
-                message = "%s does not name its flow cell or kit: calling such reads as %s"
-                logger.warning(message, read.path or read.read_id, model.suitability)
-            return self._schedulers.get(model.name) or self._scheduler(model)
-        assert chemistry is not None
-        suitability = nearest_model(self.models, chemistry.pore).suitability
-        reason = (
-            f"wrong {suitability.mismatch(chemistry)}: the reads are {chemistry}, and the model is "
-            f"for {suitability} (--force-model calls them anyway)"
-        )
-        return Skipped(read.path, reason, read.read_id, read.index, 1, wrong_chemistry=True)
+        model = self._choice.choose(read, self._try_out)
+        if isinstance(model, Skipped):
+            return model
+        return self._schedulers.get(model.name) or self._scheduler(model)
+
+    def _try_out(self, model: Model, signal: NDArray[np.int16]) -> Call:
+        scheduler = self._scheduler(model)
+        pipeline = Pipeline[Read](lambda _: scheduler, lambda call, _: [call], self._pool)
+        (called,) = (each for each in pipeline.run([Read("", signal)]) if isinstance(each, Called))
+        return called.calls[0]
+
+    def _finish(self, call: Call, read: Read) -> list[Call] | Skipped:
+        return self._choice.vet(read, call) or self.finisher(call, read)
 
     def _scheduler(self, model: Model) -> Scheduler:
         with self._lock:
@@ -239,24 +232,15 @@ def _as_inputs(inputs: Any) -> Iterable[Input]:
         raise wrong_type("an input", inputs, INPUT_KINDS) from None
 
 
-def _raw_signal(signal: NDArray[Any]) -> NDArray[np.int16]:
-    if signal.ndim != 1 or signal.dtype.kind not in "iu":
-        raise InputError("a signal is a flat array of raw integers (not pA)")
-    raw = np.ascontiguousarray(signal, np.int16)
-    if signal.dtype != np.int16 and not np.array_equal(raw, signal):
-        raise InputError("raw signal must fit in 16 bits")
-    return raw
-
-
 def _checked(item: object) -> Read:
     if isinstance(item, np.ndarray):
-        return Read(str(uuid4()), _raw_signal(item))
+        return Read(str(uuid4()), raw_signal(item))
     if not isinstance(item, Read):
         raise wrong_type("an input", item, INPUT_KINDS)
     check_type("a Read's id", item.read_id, str)
     check_type("a Read's signal", item.signal, np.ndarray)
     check_type("a Read's run", item.run, RunInfo, NoneType)
-    signal = _raw_signal(item.signal)
+    signal = raw_signal(item.signal)
     return item if signal is item.signal else replace(item, signal=signal)
 
 

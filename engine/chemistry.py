@@ -2,19 +2,19 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from .errors import InputError, UsageError
 
 # By the flow cell's product code without "FLO-". An unlisted code stands for a pore of its own.
 FLOW_CELL_PORES = {
-    r"MIN106D?|MINSP6|FLG001|PRO00[12]M?": "r9.4.1",
+    r"MIN106D?|MINSP6|FLG001|FLGOP1|PRO00[12]M?": "r9.4.1",
     r"MAP10[0-3]|MAP00\d": "r7.3",
     r"MIN10[45]": "r9.0",
     r"MIN107": "r9.5",
     r"MIN110": "r10.0",
-    r"(MIN|PRO)111M?": "r10.3",
+    r"(MIN|FLG|PRO)111M?": "r10.3",
     r"(MIN|PRO)112M?": "r10.4",
     r"(MIN|FLG|PRO)114(M|HD)?": "r10.4.1",
     r"(MIN|PRO)004RA": "rna004",
@@ -30,7 +30,12 @@ KIT_PORES = {
     r"RBK001|RAB20[14]|16S024": "r9.4.1",
 }
 USUAL_SPEEDS = {"r9.4.1": 450, "r10.4.1": 400}
+SLOW_MOTOR, SLOW_MOTOR_SPEED = r"SQK[-_][A-Z]{3}112|[-:_]E8[._]1(?!\d)", 250
+"""Kit 12's motor, E8.1, ran on R9.4.1 as well as on R10.4."""
+UNLISTED = "flo-"
 RATE_TOLERANCE = 0.01
+NEAR_DWELLS = (0.65, 1.85)
+"""At these multiples of its own samples a base, a model still loses only a few points."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,19 @@ class Chemistry:
     speed: int | None = None
     """Bases a second."""
     sample_rate: float | None = None
+    inferred: bool = field(default=False, compare=False)
+    """The pore comes from the kit alone."""
+
+    @property
+    def has_unlisted_pore(self) -> bool:
+        return (self.pore or "").startswith(UNLISTED)
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether the metadata alone can vouch for a model."""
+        return bool(self.pore and self.sample_rate) and not (
+            self.inferred or self.has_unlisted_pore
+        )
 
     def __str__(self) -> str:
         parts = [self.pore.upper() if self.pore else "", self.molecule.upper()]
@@ -95,6 +113,20 @@ class Suitability:
         reads = (Chemistry(other.molecule, other.pore, other.speed, r) for r in other.sample_rates)
         return not any(map(self.mismatch, reads))
 
+    def allows(self, reads: Chemistry) -> bool:
+        """As `mismatch`, but a missing sample rate is left for the signal to settle."""
+        stated = reads if reads.sample_rate else replace(reads, sample_rate=self.sample_rates[0])
+        return self.mismatch(stated) is None
+
+    def is_near(self, reads: Chemistry) -> bool:
+        """Whether a model for these is of any use on such reads: R9.5 is near R9.4.1, not R10."""
+        generations = {(pore or "?").split(".")[0] for pore in (self.pore, reads.pore)}
+        if reads.molecule != self.molecule or len(generations) > 1:
+            return False
+        ratio = (reads.sample_rate or self.sample_rates[0]) / self.sample_rates[0]
+        ratio *= self.speed / reads.speed if self.speed and reads.speed else 1
+        return NEAR_DWELLS[0] <= ratio <= NEAR_DWELLS[1]
+
     def mismatch(self, reads: Chemistry) -> str | None:
         """What is wrong with such reads, or None if nothing that they state is."""
         if reads.molecule != self.molecule:
@@ -119,15 +151,17 @@ def detect_chemistry(tags: Mapping[str, str], sample_rate: float | None) -> Chem
     kit = f"{tags.get('sequencing_kit', '')} {script}".upper()
     cell = f"{tags.get('flow_cell_product_code', '')} {tags.get('flowcell_type', '')} {script}"
 
-    pore = None
+    pore, inferred = None, False
+    codes = re.findall(r"FLO[-_]([A-Z0-9]+)", cell.upper())
     if "simulated_pore" in tags:
         pore = tags["simulated_pore"]
-    elif code := re.search(r"FLO[-_]([A-Z0-9]+)", cell.upper()):
-        pore = _look_up(FLOW_CELL_PORES, code[1]) or f"flo-{code[1].lower()}"
+    elif codes:
+        listed = filter(None, (_look_up(FLOW_CELL_PORES, code) for code in codes))
+        pore = next(listed, UNLISTED + codes[0].lower())
     elif named := re.search(r"_(R\d+(\.\d+)*)_", config):
         pore = "r9.4.1" if named[1] == "R9.4" else named[1].lower()
     elif code := re.search(r"SQK[-_]([A-Z0-9]+)", kit):
-        pore = _look_up(KIT_PORES, code[1])
+        pore, inferred = _look_up(KIT_PORES, code[1]), True
 
     described = f"{tags.get('experiment_type', '')} {tags.get('experiment_kit', '')} {kit} {config}"
     is_rna = pore == "rna004" or re.search(r"(?<![A-Z])RNA(?![A-Z])", described.upper())
@@ -139,5 +173,7 @@ def detect_chemistry(tags: Mapping[str, str], sample_rate: float | None) -> Chem
         or re.search(r"_(\d{2,4})BPS", config)
     ):
         speed = int(stated[1])
+    elif re.search(SLOW_MOTOR, f"{kit} {config}"):
+        speed = SLOW_MOTOR_SPEED
     usable_rate = sample_rate if sample_rate and 0 < sample_rate < 1e7 else None
-    return Chemistry("rna" if is_rna else "dna", pore, speed, usable_rate)
+    return Chemistry("rna" if is_rna else "dna", pore, speed, usable_rate, inferred)

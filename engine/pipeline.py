@@ -22,7 +22,7 @@ FINISH_SAMPLES = 1_000_000
 NO_SIGNAL = np.empty(0, np.int16)
 
 Other = TypeVar("Other")
-Finish = Callable[[Call, Read], list[Call]]
+Finish = Callable[[Call, Read], list[Call] | Skipped]
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +83,7 @@ class _Job:
             scaling.shift,
             scaling.scale,
             model.name,
-            replace(self.read, signal=NO_SIGNAL),
+            replace(self.read, signal=NO_SIGNAL, sample=None),
             scaling=model.scaling,
         )
 
@@ -177,12 +177,11 @@ class Pipeline(Generic[Other]):
         yield Heartbeat()
 
     def _finished(self, items: list[_Job | Skipped | Other]) -> list[Called | Skipped | Other]:
-        return [
-            Called(self._finish(item.stitched(), item.read), len(item.read.signal))
-            if isinstance(item, _Job)
-            else item
-            for item in items
-        ]
+        return [self._outcome(item) if isinstance(item, _Job) else item for item in items]
+
+    def _outcome(self, job: _Job) -> Called | Skipped:
+        calls = self._finish(job.stitched(), job.read)
+        return calls if isinstance(calls, Skipped) else Called(calls, len(job.read.signal))
 
 
 def _until_failure(items: Iterable[Other], failures: list[Exception]) -> Iterator[Other]:

@@ -5,11 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .chemistry import Chemistry, detect_chemistry
+from .errors import InputError
 
 EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -67,12 +69,28 @@ def _parse_time(text: str) -> datetime:
     return EPOCH
 
 
+def raw_signal(signal: NDArray[Any]) -> NDArray[np.int16]:
+    if signal.ndim != 1 or signal.dtype.kind not in "iu":
+        raise InputError("a signal is a flat array of raw integers (not pA)")
+    raw = np.ascontiguousarray(signal, np.int16)
+    if signal.dtype != np.int16 and not np.array_equal(raw, signal):
+        raise InputError("raw signal must fit in 16 bits")
+    return raw
+
+
+@dataclass(frozen=True, eq=False)
+class SignalSample:
+    """Pieces of one run's reads in one file, by which to tell what model they are for."""
+
+    signals: list[NDArray[np.int16]] = field(repr=False)
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Read:
     read_id: str
     signal: NDArray[np.int16]
     run: RunInfo | None = None
-    """None for a bare array, whose chemistry is the caller's to vouch for."""
+    """None for a bare array."""
     path: Path | None = None
     index: int = 0
     """The read's place in its file."""
@@ -85,6 +103,8 @@ class Read:
     end_reason: str = "unknown"
     pore_type: str = "not_set"
     minknow_events: int = 0
+    sample: SignalSample | None = None
+    """From its file, if that leaves the chemistry in doubt."""
 
 
 @dataclass(frozen=True, slots=True)

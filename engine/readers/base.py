@@ -2,13 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..errors import InputError, first_line
-from ..reads import Read, RunInfo, Skipped
+from ..reads import UNKNOWN_RUN, Read, RunInfo, SignalSample, Skipped
+from ..signal import QUANTILE, measure_signal
 
 MAX_READ_SAMPLES = 500_000_000
 """Ten times the longest read on record. A greater length is taken for damage."""
+SAMPLED_READS, SAMPLED_SAMPLES = 24, 12_000
+SAMPLING = "sampling"
+"""What the reader process says before it takes a file's samples."""
 
 
 class SignalFile(ABC):
@@ -37,6 +45,19 @@ class SignalFile(ABC):
     def damage(self) -> str | None:
         """A fault of the file that leaves its numbered reads usable."""
         return None
+
+    def samples(self) -> dict[RunInfo, SignalSample]:
+        """For each run of doubtful chemistry, the middles of reads from all through the file."""
+        pieces: dict[RunInfo, list[NDArray[np.int16]]] = {}
+        for index in np.linspace(0, len(self) - 1, min(len(self), SAMPLED_READS), dtype=int):
+            with suppress(Exception):  # It is reported when its own turn comes.
+                read = self.read(int(index))
+                found = measure_signal(read.signal, QUANTILE)
+                start = max((found.start + found.end - SAMPLED_SAMPLES) // 2, found.start)
+                piece = read.signal[start : found.end][:SAMPLED_SAMPLES].copy()
+                pieces.setdefault(read.run or UNKNOWN_RUN, []).append(piece)
+        in_doubt = (run for run in pieces if not run.chemistry.is_certain)
+        return {run: SignalSample(pieces[run]) for run in in_doubt}
 
     def reads(
         self, indices: range, wanted: frozenset[str] | None

@@ -1,36 +1,36 @@
 """FAST5, with one read or many, compressed with gzip or VBZ."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 import vbz_h5py_plugin  # noqa: F401  (importing it registers the codec)
 
 from ..errors import InputError
-from ..reads import Read, RunInfo
+from ..reads import Read, RunInfo, raw_signal
+from . import optional
 from .base import SignalFile, check_length
 
-# MinKNOW's numbering, for files that store the reason without its enumeration.
-END_REASONS = "unknown partial mux_change unblock_mux_change signal_positive signal_negative"
+RAW_FIELDS = ("start_mux", "read_number", "start_time", "end_reason", "num_minknow_events")
+CHANNEL_FIELDS = ("offset", "range", "digitisation", "channel_number", "sampling_rate")
 
 
-def _text(value: Any) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+def _attributes(parent: Any, group: str, names: Iterable[str] | None = None) -> dict[str, Any]:
+    """Those that can be read, of a group that may itself be missing or damaged."""
+    found = {}
+    with suppress(Exception):  # HDF5 raises every kind, even for a type that NumPy lacks.
+        attributes = parent[group].attrs
+        for name in attributes if names is None else filter(attributes.__contains__, names):
+            with suppress(Exception):
+                found[name] = attributes[name]
+    return found
 
 
-def _end_reason(attributes: Any) -> str:
-    if "end_reason" not in attributes:
-        return "unknown"
-    numbers = h5py.check_enum_dtype(attributes.get_id("end_reason").dtype)
-    names = (
-        {n: name for name, n in numbers.items()}
-        if numbers
-        else dict(enumerate(END_REASONS.split()))
-    )
-    return names.get(attributes["end_reason"], "unknown")
+def _own_end_reasons(raw: Any) -> dict[int, str]:
+    numbers = h5py.check_enum_dtype(raw.attrs.get_id("end_reason").dtype) or {}
+    return {number: optional.text(name) for name, number in numbers.items()}
 
 
 class Fast5File(SignalFile):
@@ -43,12 +43,12 @@ class Fast5File(SignalFile):
             self._groups = [(f"Raw/Reads/{name}", "UniqueGlobalKey") for name in names]
         else:
             # Any other name at the top of a multi-read file is a read's, damaged.
-            many = any(_text(name).startswith("read_") for name in self._file)
+            many = any(optional.text(name).startswith("read_") for name in self._file)
             self._groups = [(f"{name}/Raw", name) for name in self._file] if many else []
         if not self._groups:
             self.close()
             raise InputError("it holds no raw reads")
-        self._runs: dict[tuple[str, float | None], RunInfo] = {}
+        self._runs: dict[tuple[str, float | None], tuple[RunInfo, dict[int, str]]] = {}
 
     def __len__(self) -> int:
         return len(self._groups)
@@ -59,61 +59,45 @@ class Fast5File(SignalFile):
         return self._file[self._groups[index][0]]
 
     def read_id(self, index: int) -> str:
-        group_name = self._groups[index][1].removeprefix("read_")
-        stated = self._raw(index).attrs.get("read_id")
-        if stated is None and group_name == self._groups[index][1]:
+        raw, group = self._groups[index]
+        if stated := optional.text(_attributes(self._file, raw, ["read_id"]).get("read_id")):
+            return stated
+        if not group.startswith("read_"):
+            self._raw(index)
             raise InputError("it has no id")
-        return group_name if stated is None else _text(stated)
+        return group.removeprefix("read_")
 
-    def _metadata(self, index: int) -> tuple[Any, Any]:
-        """The group that holds a read's metadata, and its channel's attributes."""
-        metadata = self._file.get(self._groups[index][1], {})
-        return metadata, metadata["channel_id"].attrs if "channel_id" in metadata else {}
+    def _channel(self, index: int) -> dict[str, Any]:
+        return _attributes(self._file, f"{self._groups[index][1]}/channel_id", CHANNEL_FIELDS)
 
     def runs(self) -> Iterator[RunInfo]:
-        for index in range(len(self)):
-            with suppress(Exception):  # One read's damage must not hide the runs of the others.
-                yield self._run(*self._metadata(index))
+        return (self._run(index, self._channel(index))[0] for index in range(len(self)))
 
-    def _run(self, metadata: Any, channel: Any) -> RunInfo:
-        sample_rate = float(channel.get("sampling_rate", 0)) or None
-        groups = [
-            metadata[name].attrs for name in ("context_tags", "tracking_id") if name in metadata
-        ]
-        run_id = _text(groups[-1].get("run_id", "")) if groups else ""
-        if not run_id or (run_id, sample_rate) not in self._runs:
-            tags = {key: _text(value) for group in groups for key, value in group.items()}
-            self._runs[run_id, sample_rate] = RunInfo.from_tags(tags, sample_rate)
-        return self._runs[run_id, sample_rate]
+    def _run(self, index: int, channel: dict[str, Any]) -> tuple[RunInfo, dict[int, str]]:
+        """With the names of its end reasons."""
+        rate, group = optional.number(channel.get("sampling_rate")), self._groups[index][1]
+        tracking = f"{group}/tracking_id"
+        run_id = optional.text(_attributes(self._file, tracking, ["run_id"]).get("run_id"))
+        if not run_id or (run_id, rate) not in self._runs:
+            stored = _attributes(self._file, f"{group}/context_tags")
+            stored |= _attributes(self._file, tracking)
+            tags = {key: optional.text(value) for key, value in stored.items()}
+            reasons = optional.numbered_end_reasons(tags)
+            self._runs[run_id, rate] = RunInfo.from_tags(tags, rate), reasons
+        return self._runs[run_id, rate]
 
     def read(self, index: int) -> Read:
         raw = self._raw(index)
-        metadata, attributes = self._metadata(index)
-        channel = dict(attributes)
-        calibration = None
-        if channel.keys() >= {"offset", "range", "digitisation"} and channel["digitisation"]:
-            calibration = (
-                float(channel["offset"]),
-                float(channel["range"] / channel["digitisation"]),
-            )
         stored = raw["Signal"]
         check_length(stored.size)
         if stored.ndim != 1 or stored.dtype.kind not in "iu":
             raise InputError("its signal is not a list of integers")
-        return Read(
-            self.read_id(index),
-            stored[()].astype(np.int16, copy=False),
-            self._run(metadata, channel),
-            self.path,
-            index,
-            calibration,
-            channel=int(channel.get("channel_number", 0)),
-            mux=int(raw.attrs.get("start_mux", 0)),
-            read_number=int(raw.attrs.get("read_number", 0)),
-            start_sample=int(raw.attrs.get("start_time", 0)),
-            end_reason=_end_reason(raw.attrs),
-            minknow_events=int(raw.attrs.get("num_minknow_events", 0)),
-        )
+        fields = self._channel(index) | _attributes(raw, ".", RAW_FIELDS)
+        run, end_reasons = self._run(index, fields)
+        if "end_reason" in fields:
+            end_reasons = _own_end_reasons(raw) or end_reasons
+        signal, others = raw_signal(stored[()]), optional.read_fields(fields, end_reasons)
+        return Read(self.read_id(index), signal, run, self.path, index, **others)
 
     def close(self) -> None:
         self._file.close()

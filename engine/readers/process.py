@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..errors import InputError, UsageError
-from ..reads import Read, Skipped
+from ..reads import Read, RunInfo, SignalSample, Skipped
+from .base import SAMPLING
 from .parts import Finished, Opened, Part, Survey
 
 STALL_SECONDS = 120.0
@@ -48,6 +49,7 @@ class ReaderProcess:
         self._wanted = wanted
         self._owner = os.getpid()
         self._parts: deque[Part] = deque()
+        self._unsampled: set[Path] = set()
         self._start()
 
     def _start(self) -> None:
@@ -88,7 +90,7 @@ class ReaderProcess:
             self._process.stdin.flush()
 
     def _request(self, part: Part) -> None:
-        self._send((part.path, part.start, part.stop))
+        self._send((part.path, part.start, part.stop, part.path not in self._unsampled))
 
     def _receive(self) -> Any:
         self._check_owner()
@@ -127,7 +129,10 @@ class ReaderProcess:
         """The oldest part. Each of its reads is given, reported, or not wanted."""
         part = self._parts[0]
         index, stop = part.start, None
-        for crashes in range(1, CRASHES_PER_FILE + 1):
+        samples: dict[RunInfo | None, SignalSample] = {}
+        crashes = 0
+        while True:
+            item = None
             try:
                 self.await_start()
                 count = self._receive()
@@ -138,8 +143,13 @@ class ReaderProcess:
                     stop = count if part.stop is None else min(count, part.stop)
                     yield Opened(part, max(stop - index, 0))
                 while index < stop:
-                    item = self._receive()
+                    if (item := self._receive()) == SAMPLING:
+                        samples = self._receive()
+                        item = None
+                        continue
                     index += 1
+                    if samples and isinstance(item, Read):
+                        item = replace(item, sample=samples.get(item.run))
                     if item is not None:
                         yield item
                 if damage := self._receive():
@@ -147,6 +157,12 @@ class ReaderProcess:
                 break
             except _ReaderLost as lost:
                 self.close()
+                if item == SAMPLING:  # The damage is another read's. Each must speak for itself.
+                    self._unsampled.add(part.path)
+                    self._parts[0] = replace(part, start=index)
+                    self._start()
+                    continue
+                crashes += 1
                 if stop is None or index >= stop or crashes == CRASHES_PER_FILE:
                     self._parts.popleft()
                     self._start()

@@ -1,8 +1,9 @@
 """The child process that opens signal files, so that a crash or hang in a native library ends
 only this process.
 
-It receives requests of (path, start, stop). For each it sends the number of reads in the file,
-then an item for each read in the range, then a last word: the file's damage, or None. If the
+It receives requests of (path, start, stop, may sample). For each it sends the number of reads in
+the file, then an item for each read in the range, then a last word: the file's damage, or None.
+Before the first read whose chemistry is in doubt come `SAMPLING` and the file's samples. If the
 file cannot be opened, it sends just a `Skipped`. A bare path asks for a survey of that file.
 An Ellipsis, at any point, only says that it is still working.
 """
@@ -14,11 +15,12 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
+from tempfile import gettempdir
 from typing import IO, Any
 
 from ..errors import InputError, first_line
-from ..reads import RunInfo, Skipped
-from .base import SignalFile
+from ..reads import Read, RunInfo, Skipped
+from .base import SAMPLING, SignalFile
 
 
 def open_file(path: Path, keep_alive: Callable[[], None]) -> SignalFile:
@@ -35,9 +37,9 @@ def open_file(path: Path, keep_alive: Callable[[], None]) -> SignalFile:
 
             return Fast5File(path)
         case _:
-            from .slow5_file import Slow5File
+            from .slow5_file import open_slow5
 
-            return Slow5File(path, keep_alive)
+            return open_slow5(path, keep_alive)
 
 
 def send(stream: IO[Any], message: object) -> None:
@@ -55,12 +57,18 @@ def _survey(path: Path, keep_alive: Callable[[], None]) -> tuple[int, list[RunIn
     return count, list(runs)
 
 
+def _is_in_doubt(item: object) -> bool:
+    return isinstance(item, Read) and not (item.run and item.run.chemistry.is_certain)
+
+
 def serve() -> None:
     # The parent decides when to stop, and a library's prints must not enter the replies.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    with suppress(FileNotFoundError):  # Or POD5 would upgrade old files in the working folder.
+        os.environ.setdefault("POD5_MIGRATION_TMP_DIR", gettempdir())
     wanted = pickle.load(requests)
     send(replies, "ready")
     last_sign = time.monotonic()
@@ -77,7 +85,7 @@ def serve() -> None:
         if isinstance(request, Path):
             send(replies, _survey(request, keep_alive))
             continue
-        path, start, stop = request
+        path, start, stop, may_sample = request
         try:
             file = open_file(path, keep_alive)
         except Exception as error:  # Native libraries raise every kind on damaged data.
@@ -86,6 +94,11 @@ def serve() -> None:
         with closing(file):
             send(replies, len(file))
             for item in file.reads(range(len(file))[start:stop], wanted):
+                # A file's only read is its own sample.
+                if may_sample and len(file) > 1 and _is_in_doubt(item):
+                    may_sample = False
+                    send(replies, SAMPLING)
+                    send(replies, file.samples())
                 send(replies, item)
             damage = file.damage() if stop is None else None
         send(replies, damage and Skipped(path, damage, index=len(file)))
