@@ -14,7 +14,8 @@ from ..signal import QUANTILE, measure_signal
 
 MAX_READ_SAMPLES = 500_000_000
 """Ten times the longest read on record. A greater length is taken for damage."""
-SAMPLED_READS, SAMPLED_SAMPLES = 24, 12_000
+SAMPLED_READS, PIECE_SAMPLES = 24, (12_000, 48_000)
+"""The fewer reads a file has, the longer the piece that is taken of each."""
 SAMPLING = "sampling"
 """What the reader process says before it takes a file's samples."""
 
@@ -49,12 +50,14 @@ class SignalFile(ABC):
     def samples(self) -> dict[RunInfo, SignalSample]:
         """For each run of doubtful chemistry, the middles of reads from all through the file."""
         pieces: dict[RunInfo, list[NDArray[np.int16]]] = {}
+        least, most = PIECE_SAMPLES
+        length = max(least, 2 * most // max(len(self), 2))
         for index in np.linspace(0, len(self) - 1, min(len(self), SAMPLED_READS), dtype=int):
             with suppress(Exception):  # It is reported when its own turn comes.
                 read = self.read(int(index))
                 found = measure_signal(read.signal, QUANTILE)
-                start = max((found.start + found.end - SAMPLED_SAMPLES) // 2, found.start)
-                piece = read.signal[start : found.end][:SAMPLED_SAMPLES].copy()
+                start = max((found.start + found.end - length) // 2, found.start)
+                piece = read.signal[start : found.end][:length].copy()
                 pieces.setdefault(read.run or UNKNOWN_RUN, []).append(piece)
         in_doubt = (run for run in pieces if not run.chemistry.is_certain)
         return {run: SignalSample(pieces[run]) for run in in_doubt}

@@ -36,7 +36,7 @@ def text(value: Any) -> str:
 
 def number(value: Any) -> float | None:
     try:
-        found = float(text(value))
+        found = float(value if isinstance(value, (int, float)) else text(value))
     except ValueError:
         return None
     return found if math.isfinite(found) else None
@@ -64,14 +64,14 @@ def numbered_end_reasons(tags: Mapping[str, str]) -> dict[int, str]:
 def read_fields(fields: Mapping[str, Any], end_reasons: Mapping[int, str]) -> dict[str, Any]:
     """A `Read`'s optional fields, from those of FAST5 or SLOW5, which have the same names."""
     reason = text(fields.get("end_reason"))
-    if not reason.isidentifier() or reason == "nan":
-        reason = end_reasons.get(number(reason), "unknown")  # pyright: ignore[reportArgumentType]
+    if number(reason) is not None:
+        reason = end_reasons.get(count(reason), "unknown")
     return {
         "calibration": calibration(fields),
         "channel": count(fields.get("channel_number")),
         "mux": count(fields.get("start_mux")),
         "read_number": count(fields.get("read_number")),
         "start_sample": count(fields.get("start_time")),
-        "end_reason": reason,
+        "end_reason": reason if reason.isidentifier() else "unknown",
         "minknow_events": count(fields.get("num_minknow_events")),
     }
