@@ -1,5 +1,6 @@
 """Maps the code folders into the `catcaller` namespace and builds the Cython extensions."""
 
+import platform
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -10,15 +11,50 @@ FOLDERS = ["cli", "engine", "export", "ext", "models", "network", "training"]
 # No -march: ext/vector.pxi has the hot loops pick their instruction set when they are loaded.
 COMPILE_FLAGS = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-g0"]
 
-extensions = [
-    Extension(
-        f"catcaller.ext.{source.stem}",
-        [source.as_posix()],
-        extra_compile_args=COMPILE_FLAGS,
-        depends=[path.as_posix() for path in Path("ext").glob("*.pxi")],
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "initializedcheck": False,
+    "cdivision": True,
+}
+
+# The fused kernel is built once for each instruction set, and ext/cpu.pyx says which may be loaded.
+AVX2 = ["-mavx2", "-mfma"]
+SDOT = {"sdot": ["-march=armv8.2-a+dotprod"]}
+KERNELS = {
+    "x86_64": {
+        "avx2": AVX2,
+        "vnni256": [*AVX2, "-mavxvnni"],
+        "vnni512": [*AVX2, "-mavx512vnni", "-mavx512vl", "-mavx512bw", "-mavx512dq"],
+    },
+    "aarch64": SDOT,
+    "arm64": SDOT,
+}
+
+
+def extension(name: str, source: Path, flags: list[str], optional: bool = False) -> list[Extension]:
+    built = cythonize(
+        Extension(
+            f"catcaller.ext.{name}",
+            [source.as_posix()],
+            extra_compile_args=COMPILE_FLAGS + flags,
+        ),
+        build_dir=f"build/cython/{name}",
+        compiler_directives=DIRECTIVES,
     )
-    for source in sorted(Path("ext").glob("*.pyx"))
-]
+    built[0].optional = optional
+    return built
+
+
+extensions = []
+for source in sorted(Path("ext").glob("*.pyx")):
+    extensions += extension(source.stem, source, [])
+for name, flags in KERNELS.get(platform.machine(), {}).items():
+    # Only the source may fuse a multiply and an add, so that every build gives the same bits. A
+    # compiler may be too old for the sets after AVX2.
+    flags = [*flags, "-ffp-contract=off", "-fno-wrapv", "-funroll-loops", "-Wno-unused"]
+    extensions += extension(f"fused.{name}", Path("ext/fused/kernel.pyx"), flags, name != "avx2")
 
 setup(
     packages=[
@@ -40,15 +76,6 @@ setup(
         ]
     },
     include_package_data=False,
-    ext_modules=cythonize(
-        extensions,
-        build_dir="build/cython",
-        compiler_directives={
-            "language_level": 3,
-            "boundscheck": False,
-            "wraparound": False,
-            "initializedcheck": False,
-            "cdivision": True,
-        },
-    ),
+    ext_modules=extensions,
+    options={"build_ext": {"parallel": True}},
 )

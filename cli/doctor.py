@@ -14,11 +14,11 @@ from .console import FAILED, logger, print_table
 
 REMEDIES = {
     "tensorrt": "install CATCaller with its `tensorrt` extra",
-    "torch": "install a CUDA build of torch, safetensors and 'cuda-bindings[all]'",
+    "torch": "install a CUDA build of torch, and 'cuda-bindings[all]'",
     "onnxruntime": "install onnxruntime-gpu in its place, onnx, pycuda and 'cuda-bindings[all]'",
 }
 EXTRAS = {
-    "train": ("torch", "onnx", "safetensors", "tensorboard", "tomli-w", "edlib"),
+    "train": ("torch", "onnx", "tensorboard", "tomli-w", "edlib"),
     "cluster": ("distributed",),
 }
 
@@ -30,7 +30,9 @@ def _installed(name: str) -> bool:
 
 
 def _try_calling(device: str, backend: str) -> str:
-    with Basecaller(device=device, backend=backend, threads=1, streams=1) as caller:
+    with Basecaller(
+        device=device, backend=backend, threads=1, streams=1, force_model=True
+    ) as caller:
         list(caller.call(probe_windows(caller.models[0], 1).signal[0]))
         return f"called a test signal on {caller.hardware}"
 

@@ -12,7 +12,7 @@ from .console import logger
 def export(
     source: Annotated[str, Argument(help="A training run, a checkpoint, or a model.")],
     output: Annotated[Path, Option("-o", "--output", help="The model folder to make.")],
-    precision: Annotated[str, Option(help="fp32, fp16 or int8.")] = "fp32",
+    precision: Annotated[str, Option(help="Of the ONNX graph: fp32 or fp16.")] = "fp32",
     name: Annotated[
         str | None, Option(help="As read groups will show it, such as my_model@v1.0.0.")
     ] = None,

@@ -49,10 +49,11 @@ class Basecaller:
             known = ", ".join(Options.__annotations__)
             raise UsageError(f"there is no option '{unknown[0]}': the options are {known}")
         self.settings = Settings(model, **options)
-        self.models = find_models(self.settings.model)
-        self._choice = ModelChoice(self.models, self.settings.force_model)
+        models = find_models(self.settings.model)
         self.finisher = Finisher(self.settings)
-        self.hardware = choose_hardware(self.settings, self.models[0])
+        self.hardware = choose_hardware(self.settings, models[0])
+        self.models = [self.hardware.fitted(model) for model in models]
+        self._choice = ModelChoice(self.models, self.settings.force_model)
         self._schedulers: dict[str, Scheduler] = {}
         self._closed = False
         self._made_in = os.getpid()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +17,16 @@ SHORTEST_READ, LONGEST_READ = 400, 10_000
 
 class Scaler:
     def __init__(self, model: Model) -> None:
-        self._method = model.scaling
-        self._rescaler = CpuNetwork(model.rescaler_graph) if model.rescaler else None
+        self._model = model
+
+    @cached_property
+    def _rescaler(self) -> CpuNetwork:
+        """On first use, as long reads on the fused kernel need no ONNX Runtime."""
+        return CpuNetwork(self._model.rescaler_graph)
 
     def measure(self, signal: NDArray[np.int16]) -> Scaling:
-        rough = measure_signal(signal, self._method)
-        if not (self._rescaler and SHORTEST_READ <= rough.end - rough.start <= LONGEST_READ):
+        rough = measure_signal(signal, self._model.scaling)
+        if not (self._model.rescaler and SHORTEST_READ <= rough.end - rough.start <= LONGEST_READ):
             return rough
         scaled = rough.apply(signal[None, rough.start : rough.end])
         shift, log_scale = self._rescaler(scaled)[0].tolist()

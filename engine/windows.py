@@ -1,5 +1,6 @@
 """Cuts reads into overlapping windows, and packs those into batches."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +36,14 @@ class Windows:
 
     def scaled(self) -> NDArray[np.float32]:
         return scale_signal(self.signal, self.scaling[:, :1], self.scaling[:, 1:])
+
+    def unpadded(self, model: Model) -> Iterator[NDArray[np.float32]]:
+        """Each window scaled, and as short as the network can take it."""
+        step = model.length_step
+        for signal, scaling, frames in zip(
+            self.signal, self.scaling, self.frames.tolist(), strict=True
+        ):
+            yield scale_signal(signal[: -(-frames * model.stride // step) * step], *scaling)
 
 
 def count_windows(frames: int, model: Model) -> int:

@@ -1,5 +1,6 @@
 """Writes a model folder, and keeps it only if it scores as PyTorch does."""
 
+import logging
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,9 +11,10 @@ import torch
 from numpy.typing import NDArray
 from safetensors.torch import save
 
-from ..engine.backends.onnx_cpu import CpuNetwork
+from ..engine.backends.int8 import FusedSlot, runs_fused, usable_instruction_sets
+from ..engine.backends.onnx_cpu import CpuNetwork, CpuSlot
 from ..engine.backends.precision import to_fp16
-from ..engine.backends.self_check import probe_windows
+from ..engine.backends.self_check import MAX_DISTANCE, distance_between, probe_windows
 from ..engine.decode import posterior_of
 from ..engine.errors import ModelError, UsageError
 from ..engine.files import building_folder
@@ -31,13 +33,14 @@ from ..network import Network
 from ..training.validation import measure_accuracy
 from .card import model_card
 from .graph import to_onnx
-from .int8 import to_int8
 from .sources import Source
+
+logger = logging.getLogger(__name__)
 
 WINDOW_FRAMES, OVERLAP_FRAMES = 768, 48
 CONSENSUS_PATHS, CONSENSUS_PARAMETERS = 64, 1_000_000
 """Beside a network of this size, the consensus of that many paths takes little of the time."""
-TOLERANCES = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.25}
+TOLERANCES = {"fp32": 1e-3, "fp16": 0.03}
 """On the mean total variation between a frame's posteriors."""
 FP32_SCORE_TOLERANCE = 0.01
 
@@ -47,7 +50,7 @@ class Exported:
     name: str
     distance: float
     identities: dict[str, float]
-    """On the validation windows, by precision: FP32's, and the exported one's."""
+    """On the validation windows, by precision: FP32's, the graph's, and the fused kernel's."""
 
 
 def _parameters(network: Network) -> int:
@@ -99,9 +102,7 @@ def check_parity(model: Model, network: Network, signal: NDArray[np.float32] | N
         scores = exported(np.ascontiguousarray(windows))
         if scores.shape != expected.shape or not np.isfinite(scores).all():
             raise ModelError("the exported graph's scores are not finite, or of the wrong shape")
-        distances.append(
-            float(np.abs(posterior_of(scores) - posterior_of(expected)).sum(2).mean() / 2)
-        )
+        distances.append(distance_between(posterior_of(scores), posterior_of(expected)))
         too_far = (
             model.precision == "fp32" and np.abs(scores - expected).max() > FP32_SCORE_TOLERANCE
         )
@@ -112,6 +113,21 @@ def check_parity(model: Model, network: Network, signal: NDArray[np.float32] | N
     return max(distances)
 
 
+def check_kernel(model: Model, network: Network) -> FusedSlot | None:
+    """The model on the fused kernel, if a CPU will run it there."""
+    if not (runs_fused(model) and (usable := usable_instruction_sets())):
+        return None
+    slot, signal = FusedSlot(model, usable[0]), probe_windows(model, 1).scaled()
+    with torch.no_grad():
+        expected = posterior_of(network(torch.from_numpy(signal)).numpy())
+    distance = distance_between(slot.posterior(signal), expected)
+    if distance <= MAX_DISTANCE:
+        logger.info("the fused INT8 kernel is within %.1e of PyTorch", distance)
+        return slot
+    logger.warning("INT8 is %.2f from PyTorch, so CPUs will run this model's graph", distance)
+    return None
+
+
 def export_model(
     source: Source,
     output: Path,
@@ -120,9 +136,7 @@ def export_model(
     tier: str = "custom",
 ) -> Exported:
     if precision not in TOLERANCES:
-        raise UsageError(f"the precision is one of {', '.join(TOLERANCES)}")
-    if precision == "int8" and source.signal is None:
-        raise UsageError("INT8 needs reads to set its scales: export a run, or give --dataset")
+        raise UsageError("the precision is fp32 or fp16; a CPU runs either in INT8 by itself")
     stem = re.sub(r"[^a-z0-9_.]", "_", output.resolve().name.lower().split("@")[0])
     chemistry = (
         f"{source.suitability.molecule}_{(source.suitability.pore or 'unknown').replace('-', '_')}"
@@ -137,8 +151,6 @@ def export_model(
         graphs = {"fp32": to_onnx(network, source.trained_frames * network.config.stride)}
         if precision == "fp16":
             graphs[precision] = to_fp16(graphs["fp32"])
-        elif precision == "int8" and source.signal is not None:
-            graphs[precision] = to_int8(graphs["fp32"], source.signal)
         (folder / GRAPH).write_bytes(graphs[precision])
         (folder / WEIGHTS).write_bytes(
             save({key: value.contiguous() for key, value in network.state_dict().items()})
@@ -149,9 +161,12 @@ def export_model(
         (folder / DESCRIPTION).write_text(_description(source, name, tier, precision), "utf-8")
         model = Model.load(folder)
         distance = check_parity(model, network, source.signal)
+        paths = {kind: CpuSlot(model, graph).posterior for kind, graph in graphs.items()}
+        if fused := check_kernel(model, network):
+            paths["int8"] = fused.posterior
         identities = {
-            kind: measure_accuracy(CpuNetwork(graph), source.signal, source.labels).identity
-            for kind, graph in graphs.items()
+            kind: measure_accuracy(posterior, source.signal, source.labels).identity
+            for kind, posterior in paths.items()
             if source.signal is not None
         }
         (folder / CARD).write_text(model_card(model, _parameters(network), identities), "utf-8")

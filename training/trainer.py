@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor, distributed
 from torch.utils.tensorboard import SummaryWriter
 
-from ..engine.decode import Calibration
+from ..engine.decode import Calibration, posterior_of
 from ..engine.errors import DeviceError, ModelError, OutputError, UsageError
 from ..engine.files import PARTIAL
 from ..engine.model import SIGNAL_MODEL, Model
@@ -173,13 +173,13 @@ class _Stepper:
         self.network.eval()
         losses = []
 
-        def scores_of(signal: NDArray[np.float32]) -> NDArray[np.float32]:
+        def posterior(signal: NDArray[np.float32]) -> NDArray[np.float32]:
             part = batch[len(losses) : len(losses) + len(signal)].to(self.device)
             scores = self.network(part.signal)
             losses.extend(window_losses(scores, part, self.recipe.network)[0].tolist())
-            return scores.cpu().numpy()
+            return posterior_of(scores.cpu().numpy())
 
-        accuracy = measure_accuracy(scores_of, batch.signal.numpy(), state.validation_labels)
+        accuracy = measure_accuracy(posterior, batch.signal.numpy(), state.validation_labels)
         self.network.train()
         state.identity = accuracy.identity
         state.calibration = astuple(accuracy.calibration() if calibrate else Calibration())

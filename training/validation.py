@@ -9,7 +9,7 @@ import edlib
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.decode import Calibration, beam_search, posterior_of
+from ..engine.decode import Calibration, Posterior, beam_search
 from .sampling import BAND, CONTEXT, Batch
 from .sequence import decode
 
@@ -70,14 +70,14 @@ def label_texts(batch: Batch) -> list[str]:
 
 
 def measure_accuracy(
-    scores_of: Callable[[NDArray[np.float32]], NDArray[np.float32]],
+    posterior_of: Callable[[NDArray[np.float32]], Posterior],
     signal: NDArray[np.float32],
     truths: list[str],
 ) -> Accuracy:
     identities: list[float] = []
     raw_errors, wrong, columns = [np.empty(0, np.float32)], [np.empty(0)], [np.empty(0)]
     for first in range(0, len(signal), 16):
-        posterior = posterior_of(scores_of(signal[first : first + 16]))
+        posterior = posterior_of(signal[first : first + 16])
         frames = np.full(len(posterior), posterior.shape[1], np.int32)
         for bases, errors, truth in zip(
             *beam_search(posterior, frames), truths[first:], strict=False

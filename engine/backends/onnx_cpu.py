@@ -68,8 +68,10 @@ class CpuSlot:
                 f"the graph in {model.path} does not give the scores that it describes"
             )
 
+    def posterior(self, signal: NDArray[np.float32]) -> Posterior:
+        """Of scaled signal, [windows, samples]."""
+        return posterior_of(self._network(signal))
+
     def run(self, windows: Windows) -> Iterator[Posterior]:
-        step, stride = self._model.length_step, self._model.stride
-        for signal, frames in zip(windows.scaled(), windows.frames.tolist(), strict=True):
-            length = -(-frames * stride // step) * step
-            yield posterior_of(self._network(signal[None, :length]))
+        for signal in windows.unpadded(self._model):
+            yield self.posterior(signal[None])

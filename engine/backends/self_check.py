@@ -1,4 +1,4 @@
-"""Holds every GPU slot to the CPU's result before it is given a read."""
+"""Holds a slot to ONNX Runtime's result on the CPU before it is given a read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,8 +15,8 @@ from .onnx_cpu import CpuSlot
 from .slot import OpenSlot, Slot
 
 MAX_DISTANCE = 0.15
-"""Mean total variation of a frame's posterior. FP16 and 8-bit codes give about 0.02, and a
-wrong layout or an overflow nearly 1."""
+"""Mean total variation of a frame's posterior. FP16 with 8-bit codes gives about 0.02, INT8
+0.04 to 0.08, and a wrong layout or an overflow nearly 1."""
 
 
 def probe_windows(model: Model, count: int) -> Windows:
@@ -36,6 +36,10 @@ def as_probabilities(posterior: Posterior) -> NDArray[np.float32]:
     return np.exp(values / -CODES_PER_NAT) if posterior.dtype == np.uint8 else values
 
 
+def distance_between(posterior: Posterior, expected: Posterior) -> float:
+    return float(np.abs(as_probabilities(posterior) - expected).sum(axis=2).mean() / 2)
+
+
 def checked(open_slot: OpenSlot, model: Model) -> OpenSlot:
     windows = probe_windows(model, 2)
     expected = np.concatenate(list(CpuSlot(model, model.graph).run(windows)))
@@ -43,8 +47,8 @@ def checked(open_slot: OpenSlot, model: Model) -> OpenSlot:
     @contextmanager
     def open_checked(size: int) -> Iterator[Slot]:
         with open_slot(size) as slot:
-            given = np.concatenate([as_probabilities(piece) for piece in slot.run(windows[:size])])
-            distance = np.abs(given - expected[:size]).sum(axis=2).mean() / 2
+            given = np.concatenate([piece.copy() for piece in slot.run(windows[:size])])
+            distance = distance_between(given, expected[:size])
             if not distance <= MAX_DISTANCE:
                 raise DeviceError(
                     f"the GPU's scores differ from the CPU's (by {distance:.2f}): "

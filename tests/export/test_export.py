@@ -1,5 +1,6 @@
 import argparse
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -46,11 +47,13 @@ def test_every_kind_of_network_exports_and_calls(
             Basecaller(tmp_path / "model", device="cpu", consensus=32)
 
 
-@pytest.mark.parametrize("precision", ["fp16", "int8"])
-def test_lower_precisions_call_nearly_alike(tmp_path, caller, example_reads, precision):
-    in_process("export", "fast", "--precision", precision, "-o", tmp_path / "model")
-    assert precision.upper() in (tmp_path / "model" / "README.md").read_text()
-    with Basecaller(tmp_path / "model", device="cpu") as other:
+def test_lower_precisions_call_nearly_alike(tmp_path, caller, example_reads):
+    in_process("export", "fast", "--precision", "fp16", "-o", tmp_path / "model")
+    card = (tmp_path / "model" / "README.md").read_text()
+    identities = dict(re.findall(r"windows, (\w+) \| ([\d.]+)%", card))
+    assert list(identities) == ["FP32", "FP16", "INT8"]
+    assert np.ptp(list(map(float, identities.values()))) < 0.5
+    with Basecaller(tmp_path / "model", device="cpu", precision="fp16") as other:
         assert (
             identity(
                 next(other.call(example_reads[0])).sequence,

@@ -1,0 +1,1 @@
+"""The fused INT8 kernel: one module for each instruction set, all built from `kernel.pyx`."""
