@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ext.scaling import measure, shift_and_scale
+from ..ext.scaling import copy_moving, measure, shift_and_scale
 
 SCALINGS = QUANTILE, MED_MAD = "quantile", "med_mad"
 """The median moves with a read's composition twice as far as the outer quantiles do, and five
 times as far on R10.4.1. Training uses quantiles; `MED_MAD` is for the models that were not."""
 SIGNAL_LIMIT = 5.0
 """Scaled signal is clipped here. DNA stays within 3, and spikes would overflow FP16."""
+DNA_LIMIT = 3.2
+"""Further than this from the shift, a sample is a spike."""
 OPEN_PORE_LEVEL = 4.5
 
 
@@ -46,3 +48,10 @@ def rescaled(values: NDArray[np.floating], method: str) -> NDArray[np.float32]:
 
 def measure_signal(signal: NDArray[np.int16], method: str) -> Scaling:
     return Scaling(*measure(signal, method == QUANTILE, OPEN_PORE_LEVEL))
+
+
+def moving_part(signal: NDArray[np.int16], scaling: Scaling) -> NDArray[np.int16]:
+    """The trimmed signal, without the stalls, blockages and open pore within it."""
+    trimmed = signal[scaling.start : scaling.end]
+    part, reach = np.empty_like(trimmed), DNA_LIMIT * scaling.scale
+    return part[: copy_moving(trimmed, part, scaling.shift - reach, scaling.shift + reach)]

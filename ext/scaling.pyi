@@ -12,3 +12,8 @@ def measure(
     Flat signal is left off both ends, and then the samples that lie `edge` scales from the shift.
     A signal with no spread has no bases in it, so all of it is left off.
     """
+
+def copy_moving(
+    signal: NDArray[np.int16], target: NDArray[np.int16], low: float, high: float
+) -> int:
+    """Copies to `target` the samples from `low` to `high` where DNA moves, and gives how many."""

@@ -70,6 +70,7 @@ cdef struct Block:
     float mean, deviation
     bint like_dna
     int support  # How many of it and its neighbours are.
+    bint is_dna
 
 
 cdef int _ranked(const uint32_t* counts, Py_ssize_t rank) noexcept nogil:
@@ -243,47 +244,41 @@ cdef int _count_support(Block* blocks, Py_ssize_t count) noexcept nogil:
     return best
 
 
-cdef Py_ssize_t _gather(
-    const int16_t* signal, Py_ssize_t count, Block* blocks, int16_t* gathered
-) noexcept nogil:
-    """Copies samples of moving DNA from all along the signal, and gives their number."""
+cdef Py_ssize_t _mark_dna(const int16_t* signal, Py_ssize_t count, Block* blocks) noexcept nogil:
+    """Sets each block's `is_dna`, and gives how many are."""
     cdef float[MOST_BLOCKS] means, deviations
-    cdef Py_ssize_t i, sample, every, supported = 0, seen = 0, taken = 0
+    cdef Py_ssize_t i, every, surest = 0, seen = 0, taken = 0, marked = 0
     _describe(signal, count, blocks)
     # Where nothing is like DNA, every block is as good as the best, and levels alone decide.
     cdef int best = _count_support(blocks, count)
     for i in range(count):
-        supported += 3 * blocks[i].support >= best
-    every = supported // MOST_BLOCKS + 1
+        blocks[i].is_dna = 4 * blocks[i].support >= 3 * best and (blocks[i].like_dna or best == 0)
+        surest += blocks[i].is_dna
+    if surest == 0:
+        return 0
+    every = surest // MOST_BLOCKS + 1
     for i in range(count):
-        if 4 * blocks[i].support >= 3 * best and (blocks[i].like_dna or best == 0):
+        if blocks[i].is_dna:
             if seen % every == 0:
                 means[taken], deviations[taken] = blocks[i].mean, blocks[i].deviation
                 taken += 1
             seen += 1
-    if taken == 0:
-        return 0
     cdef float usual = _select(deviations, taken, taken * 4 // 5)
     cdef float centre = _select(means, taken, taken // 2)
-    seen = taken = 0
     for i in range(count):
-        if (
+        blocks[i].is_dna = (
             3 * blocks[i].support >= best
             and LEAST_DEVIATION * usual <= blocks[i].deviation <= MOST_DEVIATION * usual
             and fabsf(blocks[i].mean - centre) <= MOST_OFFSET * usual
-        ):
-            if seen % every == 0:
-                for sample in range(BLOCK // 2):  # Every other: neighbours mostly share a level.
-                    gathered[taken + sample] = signal[i * BLOCK + 2 * sample]
-                taken += BLOCK // 2
-            seen += 1
-    return taken
+        )
+        marked += blocks[i].is_dna
+    return marked
 
 
 cdef int _scale_moving(
     const int16_t* signal, Py_ssize_t samples, bint quantile, Scaling* found
 ) except -1 nogil:
-    cdef Py_ssize_t taken, count = (samples - 1) // BLOCK
+    cdef Py_ssize_t i, sample, every, seen = 0, taken = 0, count = (samples - 1) // BLOCK
     if count < FEWEST_BLOCKS:
         return _shift_and_scale(signal, samples, quantile, found)
     cdef Py_ssize_t room = min(count, MOST_BLOCKS) * BLOCK // 2
@@ -291,13 +286,39 @@ cdef int _scale_moving(
     if blocks == NULL:
         raise MemoryError
     cdef int16_t* gathered = <int16_t*>(blocks + count)
-    taken = _gather(signal, count, blocks, gathered)
+    every = _mark_dna(signal, count, blocks) // MOST_BLOCKS + 1
+    for i in range(count):
+        if blocks[i].is_dna:
+            if seen % every == 0:
+                for sample in range(BLOCK // 2):  # Every other: neighbours mostly share a level.
+                    gathered[taken + sample] = signal[i * BLOCK + 2 * sample]
+                taken += BLOCK // 2
+            seen += 1
     try:
         if taken == 0:
             return _shift_and_scale(signal, samples, quantile, found)
         return _shift_and_scale(gathered, taken, quantile, found)
     finally:
         free(blocks)
+
+
+def copy_moving(const int16_t[::1] signal, int16_t[::1] target, float low, float high):
+    cdef Py_ssize_t i, at, taken = 0, samples = signal.shape[0], count = (samples - 1) // BLOCK
+    if target.shape[0] < samples:
+        raise ValueError("the target is shorter than the signal")
+    cdef Block* blocks = <Block*>malloc((count + 1) * sizeof(Block))
+    if blocks == NULL:
+        raise MemoryError
+    with nogil:
+        if count < FEWEST_BLOCKS or _mark_dna(&signal[0], count, blocks) == 0:
+            count, blocks[0].is_dna = 1, True
+        for i in range(count):
+            if blocks[i].is_dna:
+                for at in range(i * BLOCK, (i + 1) * BLOCK if i < count - 1 else samples):
+                    target[taken] = signal[at]
+                    taken += low <= signal[at] <= high
+    free(blocks)
+    return taken
 
 
 cdef int _measure(

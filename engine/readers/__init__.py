@@ -1,13 +1,13 @@
 """Reads POD5, FAST5 and SLOW5/BLOW5 in a child process."""
 
 import logging
-import os
 from collections.abc import Callable, Generator, Iterable
+from pathlib import Path
 
-from ..arguments import ReadId, as_read_ids, check_callbacks, one_or_many
+from ..arguments import ReadId, as_read_ids, check_callbacks
 from ..errors import SkippedInput
 from ..reads import Read, Skipped
-from .discovery import PathLike, find_parts
+from .discovery import PathLike, as_paths, find_parts
 from .parts import Finished, Opened, Part
 from .process import ReaderProcess
 
@@ -32,11 +32,11 @@ def open_reads(
     """
     check_callbacks(on_skip=on_skip)
     wanted = None if read_ids is None else as_read_ids(read_ids)
-    return _open_reads(one_or_many("inputs", inputs, str, os.PathLike), wanted, on_skip)
+    return _open_reads(as_paths(inputs), wanted, on_skip)
 
 
 def _open_reads(
-    paths: list[PathLike], wanted: frozenset[str] | None, on_skip: Callable[[Skipped], None] | None
+    paths: list[Path], wanted: frozenset[str] | None, on_skip: Callable[[Skipped], None] | None
 ) -> Generator[Read]:
     parts, missing = find_parts(paths), set(wanted or ())
     unheard: list[Skipped] = []

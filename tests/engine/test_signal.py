@@ -5,7 +5,7 @@ from itertools import islice, product
 import numpy as np
 import pytest
 from catcaller.engine import open_reads
-from catcaller.engine.signal import SCALINGS, measure_signal
+from catcaller.engine.signal import SCALINGS, measure_signal, moving_part
 from catcaller.ext.scaling import shift_and_scale
 from helpers import DATA, identity, needs_data, random_dna
 
@@ -67,6 +67,14 @@ def test_a_fault_costs_only_itself_in_trimming_and_scaling(strands, random, faul
         assert is_dna[found.start : found.end].sum() >= clean.end - clean.start - 200
         assert found.shift == pytest.approx(clean.shift, abs=leeway * clean.scale)
         assert found.scale == pytest.approx(clean.scale, rel=leeway)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_moving_part_is_the_dna_and_little_else(strands, random, fault):
+    for _ in range(20):
+        dna = strands[random.integers(len(strands))][:5000]
+        signal, _ = with_faults(random, dna, fault)
+        assert 3500 < len(moving_part(signal, measure_signal(signal, "quantile"))) < 6500
 
 
 @pytest.mark.parametrize("level", [-4, 0, 9])
