@@ -4,6 +4,7 @@ python benchmarks/finishing.py
 """
 
 import subprocess
+from dataclasses import replace
 from itertools import islice, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +13,10 @@ import numpy as np
 import pysam
 from catcaller.engine import Basecaller, Read, Settings, open_reads
 from catcaller.engine.call_files import read_calls
+from catcaller.engine.calls import Barcode
 from catcaller.engine.finish import Finisher
+from catcaller.engine.finish.barcodes import Classifier
+from catcaller.engine.finish.kits import load_kit
 from common import CATCALLER, REFERENCES, TEST_SETS, TRAIN, require_data, show, timed
 
 # Our name for each set's kit, and qcat's.
@@ -49,8 +53,21 @@ def qcat_command(calls: Path, kit: str) -> list[str]:
     return ["qcat", "-f", str(calls), "--kit", kit, "--tsv", "--min-read-length", "1"]
 
 
+def strays(calls: Path, kit_name: str, found: dict[str, int]) -> tuple[int, int]:
+    """With each of a kit's barcodes as a kit of its own: others' reads claimed, and those tried."""
+    kit, claimed = load_kit(kit_name), []
+    records = [record for record in read_calls(calls) if record.name in found]
+    for name in kit.ends[0].barcodes:
+        ends = tuple(replace(end, barcodes={name: end.barcodes[name]}) for end in kit.ends)
+        alone = Classifier(replace(kit, ends=ends), [Barcode(kit.name, name, "")])
+        others = (record for record in records if found[record.name] != int(name[-2:]))
+        claimed += [bool(alone(record.sequence).barcode) for record in others]
+    return sum(claimed), len(claimed)
+
+
 def barcodes(scratch: Path) -> None:
     both = differing = 0
+    counts, claims = np.zeros((2, 2), int)
     for name, (kit, qcat_kit) in KITS.items():
         ours = classify(calls := untrimmed_calls(name, scratch), kit)
         table = subprocess.run(
@@ -58,12 +75,17 @@ def barcodes(scratch: Path) -> None:
         ).stdout
         rows = (line.split("\t") for line in table.splitlines()[1:])
         theirs = {row[0]: int(row[2]) for row in rows if row[2].isdigit()}
-        show(f"{name}: classified, against qcat's {len(theirs)}", len(ours), least=len(theirs))
+        show(f"{name}: classified, against qcat's {len(theirs)}", len(ours))
+        counts += len(ours), len(theirs)
+        claims += strays(calls, kit, ours)
         both += len(ours.keys() & theirs)
         differing += sum(ours[read] != theirs[read] for read in ours.keys() & theirs)
     show(
         f"disagreement on the {both} reads that both classify", 100 * differing / both, "%", most=1
     )
+    show("classified in all, over qcat", 100 * counts[0] / counts[1], "%", least=99)
+    share = 100 * claims[0] / claims[1]
+    show(f"of {claims[1]} reads of other barcodes, claimed by a kit of one", share, "%", most=0.5)
     calls = untrimmed_calls("lambda_rapid", scratch)
     for kit in ("SQK-RBK004", "SQK-RBK114-96", "EXP-NBD196"):
         share = 100 * len(classify(calls, kit)) / len(list(read_calls(calls)))

@@ -35,7 +35,9 @@ def open_text(path: Path) -> Iterator[IO[str]]:
 
 def read_text(path: Path) -> str:
     with open_text(path) as file:
-        return file.read()
+        if "\0" in (text := file.read()):
+            raise ValueError("it is damaged: part of it is not text")
+        return text
 
 
 def read_rows(path: Path, header_word: str, comments: bool = False) -> list[Row]:

@@ -78,11 +78,14 @@ def _number(cell: str) -> float | None:
 
 
 def load_pore_table(path: Path) -> PoreTable:
-    """Rows that start with a k-mer. Its level is next, unless a header puts it elsewhere."""
+    """Rows of a k-mer and then its level, unless a header puts them elsewhere."""
     rows = [
         (line, cells if len(cells) > 1 else cells[0].split())
         for line, cells in read_rows(path, "k-?mers?")
     ]
+    headed = ([column_name(cell).replace("_", "") for cell in cells] for _, cells in rows[:50])
+    if column := next((names.index("kmer") for names in headed if "kmer" in names), 0):
+        rows = [(line, [*cells[column:], *cells[:column]]) for line, cells in rows]
     found = _levels_by_kmer(path, rows)
     size = len(next(iter(found)))
     if len(found) != 4**size:

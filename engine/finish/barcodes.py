@@ -25,6 +25,8 @@ LEAST_RIVALS = 12
 """A lead over few rivals is easily had by chance, so a smaller kit is made up with decoys."""
 CHANCE_BASES = 18
 """A perfect match of this many bases is no accident in a read's middle. An edit costs 3 more."""
+TELLING_FLANKS = 14
+"""With fewer bases of flank, a barcode in mid-read cannot be found by its flanks."""
 ADAPTER_END = LIGATION[-7:]
 """Some kits' outer flank starts with these bases, which go when the adapter is trimmed."""
 
@@ -209,9 +211,10 @@ class Classifier:
             elif (least := self._scoring.midstrand_flank_score) is not None:
                 if known and 1 - edits / known >= least:
                     return True
-            elif edits <= known // 4:
+            elif known < TELLING_FLANKS or edits <= known // 4:
                 # A flank may be a primer, and so belong in the read: only a barcode is proof.
                 near = middle[max(end - MAX_PATTERN - 10, 0) : end + 10]
+                near = middle if known < TELLING_FLANKS else near
                 found = self._patterns.search(reverse_complement(near) if flipped else near)[0]
                 mark = int(found.argmin())
                 if 3 * found[mark] <= self._lengths[mark] - CHANCE_BASES:

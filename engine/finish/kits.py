@@ -74,7 +74,7 @@ class Kit:
         bases = self.ends[0].barcodes[barcode]
         return reverse_complement(bases) if self.rear_only else bases
 
-    def identity(self) -> list[object]:
+    def identity(self) -> list[Any]:
         """All that decides a read's barcode, as plain values."""
         rules = [self.rear_only, asdict(self.scoring)]
         usual = rules == [False, asdict(Scoring())]
@@ -202,7 +202,7 @@ def _custom_kit(path: Path, own: dict[str, str], own_path: object) -> Kit:
     if len(kit.ends) > 1:
         raise ValueError("rear_only_barcodes does not go with mask2_front or mask2_rear")
     # The file gives this end as it is read, which is outwards.
-    (end,), flip = kit.ends, reverse_complement
+    end, flip = kit.ends[0], reverse_complement
     barcodes = {name: flip(bases) for name, bases in end.barcodes.items()}
     return replace(kit, ends=(End(flip(end.inner), flip(end.outer), barcodes),), rear_only=True)
 

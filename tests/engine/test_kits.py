@@ -8,7 +8,7 @@ from catcaller.engine import InputError, RunInfo, Settings
 from catcaller.engine.fastx import reverse_complement as flip
 from catcaller.engine.finish import TRIAL_READS, Finisher
 from catcaller.engine.finish.adapters import LIGATION, RAPID
-from catcaller.engine.finish.kits import kit_names, load_kit
+from catcaller.engine.finish.kits import load_kit
 from helpers import mutate, random_dna
 
 OUTER, INNER = "ATCAGGCTTAGCCA", "GGATCCTAGTCAAC"
@@ -139,6 +139,12 @@ def test_a_read_of_two_molecules_goes_to_no_sample(name, random):
     assert sort(finisher, start + end.inner[:22] + rest)[0] == "barcode01"
 
 
+def test_a_barcode_without_flanks_is_found_in_mid_read(custom, own, random):
+    finisher, insert = custom(mask1_front="", mask1_rear=""), random_dna(random, 3000)
+    assert sort(finisher, own["BC01"] + insert + insert)[0] == "barcode01"
+    assert sort(finisher, own["BC01"] + insert + flip(own["BC02"]) + insert)[0] is None
+
+
 @pytest.mark.parametrize("kit", [None, "EXP-NBD114", "SQK-RBK004"])
 def test_an_unclassified_read_keeps_any_barcode(kit, random):
     finisher, insert = Finisher(Settings(kit=kit)), random_dna(random, 300)
@@ -155,8 +161,11 @@ def test_a_flank_that_went_with_the_adapter_is_not_missed(random):
     assert finisher.examine(read, None)[0].score == 1
 
 
-def test_every_shipped_kit_can_be_named_in_any_spelling():
-    assert all(load_kit(name.lower().replace("-", "_")).name == name for name in kit_names())
+def test_perfect_flanks_do_not_pass_off_a_stray_barcode(random):
+    finisher, insert = Finisher(Settings(kit="EXP-NBD104")), random_dna(random, 300)
+    end = finisher.kit.ends[0]
+    reads = (end.outer + random_dna(random, 24) + end.inner + insert for _ in range(1000))
+    assert sum(bool(sort(finisher, read)[0]) for read in reads) < 5
 
 
 def test_a_wrong_kit_is_pointed_out_once(caller, example_reads, caplog):

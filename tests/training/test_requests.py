@@ -136,6 +136,7 @@ def table(row, header=""):
     "text",
     [
         table("{kmer}   {level} 1.5", "#model x\nkmer  level_mean sd\n"),
+        table("{n},{level},{kmer}", ",level_mean,kmer\n"),
         table("{kmer};{level}").replace(".", ","),
         table("{kmer}\t{level}").replace(".", ",").replace("T", "u"),
         table('"{kmer}",{n},{level},', "A title\nkmer,count,current.mean,\n"),
