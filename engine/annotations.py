@@ -136,7 +136,7 @@ class Words:
         return self.text
 
     def get(self, key: str) -> str:
-        found = re.search(rf"\s{key}=(\S*)", self.text)
+        found = key in self.text and re.search(rf"\s{key}=(\S*)", self.text)
         return found[1] if found else ""
 
     @property

@@ -21,38 +21,52 @@ for _code in range(256):
 
 cdef extern from *:
     """
-    typedef unsigned long long lanes __attribute__((vector_size(64), aligned(8)));
+    typedef unsigned long long lanes __attribute__((vector_size(32), aligned(8)));
     static const lanes ZEROS;
     """
-    # Eight words that C works on lane by lane. The compiler does not find this form by itself.
+    # Four words that C works on lane by lane. The compiler does not find this form by itself, and
+    # on AVX2 it would take a wider one apart word by word.
     ctypedef uint64_t lanes
     const lanes ZEROS
+
+
+cdef struct Column:
+    lanes rises, falls, score, best, end
+
+
+cdef inline void _step(Column* column, lanes equal, lanes top, lanes position) noexcept nogil:
+    cdef lanes rises = column.rises, vertical = equal | column.falls
+    cdef lanes horizontal = (((equal & rises) + rises) ^ rises) | equal
+    cdef lanes up = column.falls | ~(horizontal | rises), down = rises & horizontal
+    column.score += ((up >> top) & 1) - ((down >> top) & 1)
+    column.rises = (down << 1) | ~(vertical | (up << 1))
+    column.falls = (up << 1) & vertical
+    # A score falls by at most 1, so a new best is the old one less 1.
+    cdef lanes better = (column.score - column.best) >> 63
+    column.best -= better
+    column.end ^= (column.end ^ position) & (ZEROS - better)
 
 
 cdef vectorised _search(
     const uint64_t* matches, const int64_t* lengths, const uint8_t* text, Py_ssize_t size,
     int64_t* distances, int64_t* ends,
 ) noexcept nogil:
-    cdef lanes score = (<lanes*>lengths)[0]
-    cdef lanes best = score, top = score - 1, rises = ~ZEROS, falls = ZEROS, end = ZEROS
-    cdef lanes equal, vertical, horizontal, up, down, better, position = ZEROS
-    cdef Py_ssize_t at
+    """Two halves side by side, as each step must wait for the one before it."""
+    cdef Column low, high
+    cdef lanes position = ZEROS
+    cdef Py_ssize_t at, row
+    low.rises = high.rises = ~ZEROS
+    low.falls = high.falls = low.end = high.end = ZEROS
+    low.score = low.best = (<lanes*>lengths)[0]
+    high.score = high.best = (<lanes*>lengths)[1]
+    cdef lanes low_top = low.score - 1, high_top = high.score - 1
     for at in range(size):
-        equal = (<lanes*>matches)[ROW_OF[text[at]]]
-        vertical = equal | falls
-        horizontal = (((equal & rises) + rises) ^ rises) | equal
-        up = falls | ~(horizontal | rises)
-        down = rises & horizontal
-        score += ((up >> top) & 1) - ((down >> top) & 1)
-        rises = (down << 1) | ~(vertical | (up << 1))
-        falls = (up << 1) & vertical
-        # A score falls by at most 1, so a new best is the old one less 1.
-        better = (score - best) >> 63
-        best -= better
         position += 1
-        end ^= (end ^ position) & (ZEROS - better)
-    (<lanes*>distances)[0] = best
-    (<lanes*>ends)[0] = end
+        row = 2 * ROW_OF[text[at]]
+        _step(&low, (<lanes*>matches)[row], low_top, position)
+        _step(&high, (<lanes*>matches)[row + 1], high_top, position)
+    (<lanes*>distances)[0], (<lanes*>distances)[1] = low.best, high.best
+    (<lanes*>ends)[0], (<lanes*>ends)[1] = low.end, high.end
 
 
 cdef class Patterns:

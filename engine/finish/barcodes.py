@@ -174,7 +174,7 @@ class Classifier:
         error = edits / self._lengths[mark]
         distances[mark] = distances[self._twins[mark]] = MAX_PATTERN
         lead = int(np.minimum.reduce(distances)) - edits
-        if lead < max(self._needed_lead(edits, error), 1) or not self._owners[mark]:
+        if lead < 1 or lead < self._needed_lead(edits, error) or not self._owners[mark]:
             return None
         sure, begin = lead >= rules.min_separation_only_dist, length - self._lengths[mark]
         if not sure and rules.max_barcode_penalty is None:
