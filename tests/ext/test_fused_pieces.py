@@ -98,6 +98,17 @@ def test_the_worst_input_for_each_output_overflows_no_sum(kernel, inputs):
     np.testing.assert_array_equal(np.rint(sums), whole @ (codes - MIDDLE))
 
 
+def test_rounding_errors_cancel_where_inputs_go_together():
+    random = np.random.default_rng(0)
+    weights, mixing = random.normal(size=(32, 96)), random.normal(size=(8, 96))
+    seen, unseen = random.normal(size=(2, 500, 8)) @ mixing
+    plain, shared = (
+        np.std(unseen @ (whole * units[:, None] - weights).T)
+        for whole, units in (quantise_weights(weights), quantise_weights(weights, seen))
+    )
+    assert shared < plain / 2
+
+
 @pytest.mark.parametrize("width", [6, 64, 190])
 def test_norm(kernel, frames, draw, width):
     values = np.pad(3 * draw(width, frames) + draw(frames), ((0, -width % 4), (0, 0)))

@@ -5,9 +5,11 @@ padded with zeros to a multiple of four channels, so that any width runs.
 """
 
 from dataclasses import dataclass
+from random import Random
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from .weights import QUAD, Array, Matrix, pack_matrix
@@ -53,6 +55,15 @@ def _padded(values: Array, groups: int, axis: int = 0) -> Array:
     size = values.shape[axis] // groups
     ends = np.repeat(size * np.arange(1, groups + 1), _whole_quads(size) - size)
     return np.insert(values, ends, 0, axis) if len(ends) else values
+
+
+def _steps_signal() -> Array:
+    """Noisy levels, roughly like any pore's. Python promises to keep this generator's numbers."""
+    draw, level, samples = Random(0).random, 0.0, []
+    for _ in range(2000):
+        level = 2.4 * (draw() - draw()) if draw() < 0.11 else level
+        samples.append(level + 0.5 * (draw() - draw()))
+    return np.array(samples)
 
 
 def attention_tables(relative_bias: Array, span: int, shift: int) -> tuple[Array, Array]:
@@ -101,11 +112,19 @@ class _Packer:
     def stem(self) -> tuple[Array, Matrix]:
         taps = 2 * self.network["stride"] + 1
         first = self.tensor("stem.0.weight", STEM_CHANNELS, 1, 1, STEM_TAPS)
-        rows = np.repeat(self.tensor("stem.0.bias", STEM_CHANNELS), TILE)
+        bias = self.tensor("stem.0.bias", STEM_CHANNELS)
         second = self.tensor("stem.2.weight", self.width, STEM_CHANNELS, 1, taps)
         by_sample = second[:, :, 0].transpose(0, 2, 1).reshape(self.width, -1)
-        linear = np.column_stack([by_sample, self.tensor("stem.2.bias", self.width)])
-        return np.concatenate([first.ravel(), rows]), self.matrix(linear, 2, 1)
+        # The second layer takes small differences of inputs that are much alike. Rounded one by
+        # one, its weights would do as much harm as all the network's others.
+        sums = sliding_window_view(_steps_signal(), STEM_TAPS) @ first[:, 0, 0].T + bias
+        silu = sums * (1 + np.tanh(sums / 2)) / 2
+        inputs = (
+            sliding_window_view(silu, taps, 0).transpose(0, 2, 1).reshape(-1, by_sample.shape[1])
+        )
+        second_bias = _padded(self.tensor("stem.2.bias", self.width), 2)
+        strided = pack_matrix(_padded(by_sample, 2), second_bias, self.kernel, inputs)
+        return np.concatenate([first.ravel(), np.repeat(bias, TILE)]), strided
 
     def attention(self, name: str, number: int) -> dict[str, Any]:
         half, heads, span = self.half, self.network["attention_heads"], self.network["span"]

@@ -14,6 +14,7 @@ LONGEST_RUN = 16
 HALF_LIMIT = (2**15 - 1) // MIDDLE
 """AVX2 sums two weights of each quad in 16 bits, over a run of quads. While their magnitudes add up
 to no more than this, no input can overflow that sum. All instruction sets get the same weights."""
+DAMPING = 1e-3
 
 Array = NDArray[Any]
 
@@ -39,23 +40,47 @@ def _half_sums(values: Array, run: int) -> Array:
     return np.add.reduceat(pairs, np.arange(0, pairs.shape[1], run), axis=1)
 
 
-def quantise_weights(weights: Array) -> tuple[Array, Array]:
-    """Whole numbers, and each output's unit."""
+def _feedback(inputs: Array) -> Array:
+    """Row n: how to share out the rounding error of weight n among the later weights, so that it
+    cancels as far as their inputs go together. This is GPTQ's rule."""
+    moments = inputs.T @ inputs
+    moments += np.eye(len(moments)) * (DAMPING * moments.diagonal().mean() + 1e-12)
+    factor = np.linalg.cholesky(np.linalg.inv(moments)).T
+    return factor / factor.diagonal()[:, None]
+
+
+def _rounded(weights: Array, feedback: Array | None) -> Array:
+    if feedback is None:
+        return np.rint(weights)
+    columns = weights.T.astype(np.float64)
+    errors = np.zeros_like(columns)
+    for number, column in enumerate(columns):
+        column -= feedback[:number, number] @ errors[:number]
+        errors[number] = column - np.rint(column)
+    return np.rint(columns.T)
+
+
+def quantise_weights(weights: Array, inputs: Array | None = None) -> tuple[Array, Array]:
+    """Whole numbers, and each output's unit. `inputs` are typical ones, [examples, inputs]."""
+    feedback = None if inputs is None else _feedback(inputs)
     run, sizes = _run_length(weights.shape[1] // QUAD), np.abs(weights)
     units = np.maximum(sizes.max(1) / 127, _half_sums(sizes, run).max((1, 2)) / HALF_LIMIT) + 1e-20
     codes = np.empty_like(weights)
     rows = np.arange(len(weights))
-    # Rounding may take a sum over the limit.
+    # Rounding may take a weight or a sum over its limit.
     while len(rows):
-        codes[rows] = np.rint(weights[rows] / units[rows, None])
-        rows = rows[_half_sums(np.abs(codes[rows]), run).max((1, 2)) > HALF_LIMIT]
-        units[rows] *= 1.01
+        codes[rows] = _rounded(weights[rows] / units[rows, None], feedback)
+        sizes = np.abs(codes[rows])
+        rows = rows[(_half_sums(sizes, run).max((1, 2)) > HALF_LIMIT) | (sizes.max(1) > 127)]
+        units[rows] *= 1.02
     return codes.astype(np.int32), units
 
 
-def pack_matrix(weights: Array, bias: Array | float, kernel: Any) -> Matrix:
+def pack_matrix(
+    weights: Array, bias: Array | float, kernel: Any, inputs: Array | None = None
+) -> Matrix:
     """`weights` is [outputs, inputs], and the inputs are a multiple of four."""
-    codes, units = quantise_weights(np.asarray(weights, np.float32))
+    codes, units = quantise_weights(np.asarray(weights, np.float32), inputs)
     terms = np.empty((len(codes), 3), np.float32)
     terms[:, 0], terms[:, 1], terms[:, 2] = units, units * codes.sum(1), bias
     quads, group = codes.shape[1] // QUAD, kernel.GROUP_OUTPUTS
