@@ -89,6 +89,7 @@ def main(name: str | Path) -> None:
     paths = 0 if find_models(name)[0].consensus else CONSENSUS_PATHS
     variants: dict[str, Options] = {
         "default": {},
+        "fp32": {"precision": "fp32"},
         "fp16": {"precision": "fp16"},
         "consensus": {"consensus": paths},
     }
@@ -109,9 +110,10 @@ def main(name: str | Path) -> None:
                     )
                     seams += seam_errors(calls, aligner, caller.models[0])
                     short += short_read_errors(caller, reads, calls, aligner)
-    mean, half, other = (float(np.mean(found)) for found in identities.values())
-    show("mean identity", mean, "%", least=92.0 if name == "hac" else 90.4)
-    show("FP16 away from FP32", abs(mean - half), "points", most=0.1)
+    mean, full, half, other = (float(np.mean(found)) for found in identities.values())
+    show("mean identity", mean, "%", least=92.1 if name == "hac" else 90.5)
+    show("mean identity with --precision fp32", full, "%")
+    show("FP16 away from FP32", abs(full - half), "points", most=0.1)
     show(f"mean identity with --consensus {paths}", other, "%")
     show("  its CPU time over the default's", seconds["consensus"] / seconds["default"], "times")
     for place, (wrong, columns) in zip(("away from joins", "at joins"), seams.T, strict=True):

@@ -1,5 +1,6 @@
 """What the benchmarks share: the data, timing a whole process, and reporting against a target."""
 
+import atexit
 import os
 import subprocess
 import sys
@@ -59,6 +60,8 @@ def show(
     target = ""
     if least is not None or most is not None:
         met = (least is None or value >= least) and (most is None or value <= most)
+        if not met:
+            atexit.register(os._exit, 1)  # After the remaining figures.
         bound = f"at least {least:,}" if least is not None else f"at most {most:,}"
         target = f"  [target {bound}: {'met' if met else 'MISSED'}]"
     print(
