@@ -34,11 +34,11 @@ cdef struct Column:
     lanes rises, falls, score, best, end
 
 
-cdef inline void _step(Column* column, lanes equal, lanes top, lanes position) noexcept nogil:
+cdef inline void _step(Column* column, lanes equal, lanes position) noexcept nogil:
     cdef lanes rises = column.rises, vertical = equal | column.falls
     cdef lanes horizontal = (((equal & rises) + rises) ^ rises) | equal
     cdef lanes up = column.falls | ~(horizontal | rises), down = rises & horizontal
-    column.score += ((up >> top) & 1) - ((down >> top) & 1)
+    column.score += (up >> 63) - (down >> 63)
     column.rises = (down << 1) | ~(vertical | (up << 1))
     column.falls = (up << 1) & vertical
     # A score falls by at most 1, so a new best is the old one less 1.
@@ -55,16 +55,15 @@ cdef vectorised _search(
     cdef Column low, high
     cdef lanes position = ZEROS
     cdef Py_ssize_t at, row
-    low.rises = high.rises = ~ZEROS
     low.falls = high.falls = low.end = high.end = ZEROS
     low.score = low.best = (<lanes*>lengths)[0]
     high.score = high.best = (<lanes*>lengths)[1]
-    cdef lanes low_top = low.score - 1, high_top = high.score - 1
+    low.rises, high.rises = ~ZEROS << (64 - low.score), ~ZEROS << (64 - high.score)
     for at in range(size):
         position += 1
         row = 2 * ROW_OF[text[at]]
-        _step(&low, (<lanes*>matches)[row], low_top, position)
-        _step(&high, (<lanes*>matches)[row + 1], high_top, position)
+        _step(&low, (<lanes*>matches)[row], position)
+        _step(&high, (<lanes*>matches)[row + 1], position)
     (<lanes*>distances)[0], (<lanes*>distances)[1] = low.best, high.best
     (<lanes*>ends)[0], (<lanes*>ends)[1] = low.end, high.end
 
@@ -84,7 +83,11 @@ cdef class Patterns:
             if not 0 < len(pattern) <= MAX_PATTERN:
                 raise ValueError(f"a pattern has 1 to {MAX_PATTERN} bases")
             self.lengths[number] = len(pattern)
-            for position, letter in enumerate(pattern):
+            # A pattern ends at its word's top bit. The bits below it match anything, at no cost.
+            first = MAX_PATTERN - len(pattern)
+            for row in range(5):
+                self.matches[number // LANES, row, number % LANES] = (1 << first) - 1
+            for position, letter in enumerate(pattern, first):
                 for base in IUPAC[letter]:
                     self.matches[number // LANES, ROW_OF[ord(base)], number % LANES] |= (
                         <uint64_t>1 << <int>position)
