@@ -75,7 +75,7 @@ class Devices:
 def expected(example_reads):
     from catcaller.engine import Basecaller
 
-    with Basecaller(device="cpu", trim=False, split=False) as caller:
+    with Basecaller(device="cpu", precision="fp32", trim=False, split=False) as caller:
         return [
             (call.read_id, call.sequence, call.qualities) for call in caller.call(example_reads)
         ]
