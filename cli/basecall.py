@@ -246,7 +246,7 @@ def basecall(
                 logger.info("shard %s is done; the last shard to finish writes the manifest", shard)
                 return
             counts, skipped, seconds = manifest.counts, manifest.skipped, manifest.seconds
-    _close(counts, skipped, seconds, job, progress_json)
+    _close(counts, skipped, seconds, progress_json)
 
 
 def _refuse_repeats(context: Context) -> None:
@@ -300,7 +300,7 @@ def _to_standard_output(
         )
 
 
-def _close(counts: Counts, skipped: list[Skipped], seconds: float, job: Job, as_json: bool) -> None:
+def _close(counts: Counts, skipped: list[Skipped], seconds: float, as_json: bool) -> None:
     status, rate = status_of(counts, skipped), counts.samples / max(seconds, 1e-3)
     if skipped:
         files = list(dict.fromkeys(str(item.path) for item in skipped))
@@ -308,12 +308,6 @@ def _close(counts: Counts, skipped: list[Skipped], seconds: float, job: Job, as_
         logger.warning(
             "input was skipped (%d reads that could be counted) in: %s", counts.skipped_reads, names
         )
-    if (
-        job.read_ids
-        and not 0 < job.max_reads <= counts.called_reads
-        and (missing := len(job.read_ids) - counts.called_reads) > 0
-    ):
-        logger.warning("%d of the %d listed reads were not called", missing, len(job.read_ids))
     notes = {
         "repeated ids left out": counts.duplicate_reads,
         "more records from splitting": counts.extra_split_records,

@@ -1,4 +1,4 @@
-"""Starts Dask workers as Slurm jobs, and spreads a run over them. Not yet run under Slurm.
+"""Starts Dask workers as Slurm jobs, and spreads a run over them.
 
 python examples/slurm_dask.py READS RUN_FOLDER
 """

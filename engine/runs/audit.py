@@ -20,10 +20,11 @@ from .coverage import Span
 from .folder import RunFolder
 from .ids import SeenIds
 from .job import Counts, Hooks
-from .store import ABSENT, UNKNOWN, ShardStore
+from .store import ABSENT, UNKNOWN, Row, ShardStore
 
 logger = logging.getLogger(__name__)
 
+CACHE_KILOBYTES = 64_000
 INDEXES = (".bai", ".csi", ".fai", ".md5", ".sha256")
 
 
@@ -79,13 +80,35 @@ class Findings:
     """By the source that they were called from: reads that the input no longer has."""
 
 
+def _is_plain(stores: list[ShardStore], sources: Container[str]) -> bool:
+    """Whether one shard called every read that it met, in files that are still as they were.
+    Most runs are so, and need not pay for a look-up of each read."""
+    state = stores[0].state
+    if stores[1:] or state.edition or not all(key in sources for key in state.sources):
+        return False
+    return stores[0].count_sightings() == sum(each.reads for each in state.attempts.values())
+
+
+def _count(counts: Counts, rows: list[Row], samples: int) -> None:
+    passed = bases = 0
+    for row in rows:
+        passed, bases = passed + row.passed, bases + row.bases
+    counts.add_called(len(rows), passed, bases, samples)
+
+
 def audit(stores: list[ShardStore], sources: Container[str], missing: set[str]) -> Findings:
     """`sources` are the input as it is now, and `missing` the output files that are gone."""
     found = Findings()
+    if not missing and _is_plain(stores, sources):
+        for rows in stores[0].reads():
+            _count(found.counts, rows, 0)
+        found.counts.samples = sum(each.samples for each in stores[0].state.attempts.values())
+        return found
     for name in sorted(missing):
         logger.warning("%s is missing: those of its reads in the input are called again", name)
     with closing(SeenIds()) as kept:
         query = kept.database.execute
+        query(f"PRAGMA cache_size = -{CACHE_KILOBYTES}")
         query(
             "CREATE TABLE input (name TEXT, checksum INT, source TEXT, place INT, samples INT,"
             " PRIMARY KEY (name, source, place)) WITHOUT ROWID"
@@ -108,8 +131,7 @@ def audit(stores: list[ShardStore], sources: Container[str], missing: set[str]) 
                 if is_outdated or is_lost or not kept.add(name):
                     unwanted.add(place)
                     continue
-                passed, bases = sum(row.passed for row in rows), sum(row.bases for row in rows)
-                found.counts.add_called(len(rows), passed, bases, sum(samples[:1]))
+                _count(found.counts, rows, sum(samples[:1]))
                 found.counts.add_duplicates(len(copies[1:]))
                 if not copies:
                     found.surplus[rows[0].source] += 1

@@ -103,6 +103,8 @@ def describe(
     wanted, inputs = fingerprint(settings, job), list(map(folder.relative, paths))
     with folder.locked("start", wait=True):
         stored = folder.read_description()
+        if stored is None and any(folder.work.glob("shard-*/")):
+            raise OutputError(f"{folder.description} is missing: start a new folder")
         if stored is None:
             run = {"format_version": FORMAT_VERSION, "command": job.command, "settings": wanted}
             run |= {"shards": shards, "inputs": [], "plan": []}

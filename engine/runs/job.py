@@ -1,5 +1,6 @@
 """What a run to a stream and a run to a folder have in common."""
 
+import logging
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +18,8 @@ from ..settings import Settings
 from ..tally import Progress
 from ..writers.header import Header
 from ..writers.records import RecordFormat
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,11 @@ class Job:
     def check(self, settings: Settings) -> None:
         if settings.reference and not self.records.is_sam:
             raise UsageError("alignments need BAM or SAM output")
+
+    def warn_of_missing(self, counts: "Counts") -> None:
+        listed, called = len(self.read_ids or ()), counts.called_reads
+        if called < min(listed, self.max_reads or listed):
+            logger.warning("%d of the %d listed reads were not called", listed - called, listed)
 
     def header(self, caller: Basecaller) -> Header:
         reference = caller.finisher.reference

@@ -118,10 +118,15 @@ def basecall_run(
             number for number in numbers if run["shards"] > 1 and not is_finished(folder, number)
         ]
         if local is None:
-            return run_on_cluster(client, folder, left, _with_absolute_paths(settings), job, hooks)
-        if (settings := with_consensus_of(folder, local)) is not local.settings:
-            local = stack.enter_context(Basecaller.from_settings(settings))
-        for number in left:
-            run_planned_shard(folder, run, number, local, job, hooks)
-        watcher = Watcher(paths, idle_seconds, cancel) if watch else None
-        return end_run(folder, run, local, job, hooks, watcher)
+            settings = _with_absolute_paths(settings)
+            manifest = run_on_cluster(client, folder, left, settings, job, hooks)
+        else:
+            if (settings := with_consensus_of(folder, local)) is not local.settings:
+                local = stack.enter_context(Basecaller.from_settings(settings))
+            for number in left:
+                run_planned_shard(folder, run, number, local, job, hooks)
+            watcher = Watcher(paths, idle_seconds, cancel) if watch else None
+            manifest = end_run(folder, run, local, job, hooks, watcher)
+    if manifest:
+        job.warn_of_missing(manifest.counts)
+    return manifest

@@ -114,6 +114,9 @@ class ShardStore:
         """Each with its name, checksum, source, index and samples."""
         return (line.decode().split() for line in self._lines(SIGHTINGS))
 
+    def count_sightings(self) -> int:
+        return sum(1 for _ in self._lines(SIGHTINGS))
+
     def write(self, commit: Commit, data: dict[str, list[bytes]], sealed: Iterable[int]) -> None:
         """Append `data` to the files that it names, and publish the spools that are `sealed`."""
         self.folder.manifest.unlink(missing_ok=True)

@@ -1,13 +1,14 @@
 """A run whose records go to one open file, such as standard output."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import BinaryIO
 
 from ..basecaller import Basecaller
 from ..pipeline import Called
 from ..readers import Part, ReaderProcess
+from ..readers.parts import Stamp
 from ..reads import RunInfo, Skipped
 from ..tally import Tally, total_size
 from ..writers.header import read_group
@@ -33,6 +34,12 @@ def _survey_runs(
         hooks.stop_if_asked()
         if isinstance(part, Part):
             yield from reader.survey(part.path).runs
+
+
+def _has_changed(part: Part | Skipped) -> bool:
+    with suppress(OSError):  # A file that went too early has been reported by its reader.
+        return isinstance(part, Part) and Stamp.of(part.path.stat())[:2] != part.stamp[:2]
+    return False
 
 
 def call_to_stream(
@@ -69,5 +76,8 @@ def call_to_stream(
                     write(job.records.text(call))
             elif isinstance(outcome, Sighted):
                 counts.add_duplicates(outcome.repeated)
+        for part in filter(_has_changed, parts):
+            tally.add(Skipped(part.path, "changed during the run, and may have other reads now"))
         tally.report()
+    job.warn_of_missing(counts)
     return counts.with_skips(tally.skips), list(tally.skips)

@@ -6,6 +6,7 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from io import BytesIO
 from threading import Event, Semaphore
 from unittest.mock import Mock
 
@@ -21,8 +22,10 @@ from catcaller.engine import (
     UsageError,
     basecall_run,
 )
-from catcaller.engine.readers import find_parts
+from catcaller.engine.readers import ReaderProcess, find_parts
 from catcaller.engine.runs import watch
+from catcaller.engine.runs.job import Hooks
+from catcaller.engine.runs.stream import call_to_stream
 from helpers import folder_records, read_id, write_pod5
 
 FASTA = Job(RecordFormat("fasta"))
@@ -165,6 +168,20 @@ def test_ids_that_are_cleaned_alike_stay_apart(long_signal, run, tmp_path, caplo
     assert run("a.fast5").counts.duplicate_reads == 1
     assert len(set(called(tmp_path))) == 4
     assert "read read_2 has an earlier read's id but other signal" in caplog.text
+
+
+def test_listed_reads_that_are_not_in_the_input_are_pointed_out(write, run, caplog):
+    write("in/a.pod5", 0, 3)
+    assert run(job=Job(read_ids=[read_id(1), read_id(9)], max_reads=5)).counts.called_reads == 1
+    assert "1 of the 2 listed reads were not called" in caplog.text
+
+
+def test_a_file_that_grows_under_a_stream_is_named(write, caller):
+    parts = find_parts(write("a.pod5", 0, 1))
+    write("a.pod5", 0, 2)
+    with ReaderProcess() as reader:
+        _, (skipped,) = call_to_stream(caller, reader, parts, BytesIO(), FASTA, Hooks(), False)
+    assert "changed during the run" in skipped.reason
 
 
 def test_what_counts_as_input(tmp_path, caplog):
