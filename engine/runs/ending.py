@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..basecaller import Basecaller
-from ..readers import Part
+from ..readers import Part, log_skipped
 from ..readers.discovery import find_files
 from ..reads import Skipped
 from ..tally import total_size
@@ -161,6 +161,6 @@ def end_run(
                     break
             skipped = [*ending.skipped(expected), *(watcher.shortfalls if watcher else ())]
             for item in skipped:
-                if not item.reads:  # The others were logged as they were met.
-                    writer.tally.add(item)
+                if not item.reads and writer.tally.skips.add(item):  # Not yet logged.
+                    log_skipped(item)
         return write_manifest(folder, description, stores, ending.found.counts, skipped)

@@ -5,6 +5,7 @@ CATCALLER_SEQUENCES=500 runs that many, where CI runs a few.
 
 import os
 import shutil
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -58,8 +59,9 @@ class KeptReader(ReaderProcess):
         pass
 
     def __exit__(self, *exception):
-        while self._parts:
-            list(self._next_part())
+        if self._parts:  # It was left in the middle of a file.
+            self.close()
+            KeptReader.kept = None
 
 
 @dataclass
@@ -263,7 +265,7 @@ def test_a_run_holds_its_inputs_reads_or_names_what_it_lacks(
                 assert manifest.skipped or not output
 
         def teardown(self):
-            if hasattr(self, "root"):
+            if hasattr(self, "root") and not isinstance(sys.exception(), Exception):
                 self.finish()
                 assert (self.root / "out/manifest.json").exists() or not self.input()
                 shutil.rmtree(self.root)
