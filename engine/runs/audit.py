@@ -1,7 +1,7 @@
 """Holds a run's output against its input, read by read.
 
 A read is withdrawn from the output if its file is missing, if an earlier shard has it too, or if
-the input now has other signal under its id. A call whose read has left the input is kept, as it
+the input now has other signal or metadata under its id. A call whose read has left the input is kept, as it
 could not be made again.
 """
 
@@ -143,5 +143,5 @@ def audit(stores: list[ShardStore], sources: Container[str], missing: set[str]) 
         for source, *span in query(uncalled):
             found.uncalled[source].append(tuple(span))
     if outdated:
-        logger.warning("%d reads have other signal than they had, and are called again", outdated)
+        logger.warning("%d reads have changed in the input, and are called again", outdated)
     return found

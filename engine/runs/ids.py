@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from threading import Event
 
 from ..basecaller import Basecaller
-from ..reads import Read
+from ..reads import UNKNOWN_RUN, Read
 from ..writers.text import read_name
 from .job import Job
 
@@ -24,7 +24,6 @@ class Sighted:
     name: str
     index: int
     checksum: int
-    """Of its signal."""
     samples: int
     repeated: bool
 
@@ -45,14 +44,14 @@ class SeenIds:
         self.database.execute("CREATE TABLE seen (name TEXT PRIMARY KEY, note) WITHOUT ROWID")
         self.count = 0
 
-    def add(self, name: str, note: int | str | None = None) -> bool:
+    def add(self, name: str, note: int | None = None) -> bool:
         """Whether it is new. Only the first note is kept."""
         insert = "INSERT OR IGNORE INTO seen VALUES (?, ?)"
         new = self.database.execute(insert, (name, note)).rowcount
         self.count += new
         return bool(new)
 
-    def find(self, name: str) -> tuple[int | str | None] | None:
+    def find(self, name: str) -> tuple[int | None] | None:
         """Its note, if it was added."""
         return self.database.execute("SELECT note FROM seen WHERE name = ?", (name,)).fetchone()
 
@@ -66,6 +65,13 @@ def record_name(read_id: str) -> str:
     if name == read_id:
         return name
     return f"{name[:240]}_{hashlib.sha256(read_id.encode(errors='replace')).hexdigest()[:12]}"
+
+
+def _checksum(read: Read, of_signal: int) -> int:
+    """Of all that a user might correct in a file, and that would show in the read's record."""
+    run = read.run or UNKNOWN_RUN
+    facts = run.run_id, run.flow_cell_id, run.flow_cell, run.kit, run.sample_id, run.experiment_id
+    return zlib.crc32(ascii((facts, read.calibration, read.channel)).encode(), of_signal)
 
 
 def job_outcomes(
@@ -95,12 +101,13 @@ def job_outcomes(
             elif not caller.model_for(item.run and item.run.chemistry):
                 yield item  # To be skipped, which must not keep a later copy from being called.
             else:
-                checksum = zlib.crc32(item.signal.data)
-                new = seen.add(name, checksum)
+                of_signal = zlib.crc32(item.signal.data)
+                new = seen.add(name, of_signal)
+                checksum = _checksum(item, of_signal)
                 yield Sighted(name, item.index, checksum, len(item.signal), not new)
                 if new:
                     yield item if name == item.read_id else replace(item, read_id=name)
-                elif not said_clash and seen.find(name) not in ((checksum,), (None,)):
+                elif not said_clash and seen.find(name) not in ((of_signal,), (None,)):
                     said_clash = True
                     message = "%s: read %s has an earlier read's id but other signal; %s"
                     logger.warning(message, item.path, name, "all such reads count as repeats")

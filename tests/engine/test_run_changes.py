@@ -26,17 +26,17 @@ from catcaller.engine.readers import ReaderProcess, find_parts
 from catcaller.engine.runs import watch
 from catcaller.engine.runs.job import Hooks
 from catcaller.engine.runs.stream import call_to_stream
-from helpers import folder_records, read_id, write_pod5
+from helpers import folder_records, read_id, summary_rows, write_pod5
 
 FASTA = Job(RecordFormat("fasta"))
 
 
 @pytest.fixture
 def write(long_signal, tmp_path):
-    def write_reads(name, first, count):
+    def write_reads(name, first, count, **run_fields):
         signals = [long_signal[3000 + 900 * n :][:800] for n in range(first, first + count)]
         (tmp_path / name).unlink(missing_ok=True)
-        return write_pod5(tmp_path / name, signals, first)
+        return write_pod5(tmp_path / name, signals, first, **run_fields)
 
     return write_reads
 
@@ -118,6 +118,13 @@ def test_renamed_input_is_not_called_twice_and_other_input_is_refused(write, run
         run("other")
     second = run("raw")
     assert (second.status, second.counts, calling_done(second)) == ("complete", first.counts, 3)
+
+
+def test_corrected_metadata_reach_the_output(write, run, tmp_path):
+    for sample in ("wrong", "right"):
+        write("in/a.pod5", 0, 2, sample_id=sample)
+        assert run().status == "complete"
+        assert [row["sample_id"] for row in summary_rows(tmp_path / "out")] == [sample] * 2
 
 
 @pytest.mark.parametrize("limit", [0, 3])
