@@ -199,7 +199,7 @@ def _custom_kit(path: Path, own: dict[str, str], own_path: object) -> Kit:
     )
     if not entry.get("rear_only_barcodes"):
         return kit
-    if len(kit.ends) > 1:
+    if len(records) > 1:
         raise ValueError("rear_only_barcodes does not go with mask2_front or mask2_rear")
     # The file gives this end as it is read, which is outwards.
     end, flip = kit.ends[0], reverse_complement
