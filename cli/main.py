@@ -18,6 +18,7 @@ from .doctor import doctor
 from .evaluate import evaluate
 from .export import export
 from .models import models
+from .options import Command
 from .prepare import prepare
 from .report import report
 from .simulate import simulate
@@ -43,7 +44,7 @@ for command in (
     models,
     doctor,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def _show_version(wanted: bool) -> None:

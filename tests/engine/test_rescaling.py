@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from catcaller.engine import InputError, ModelError, open_reads
+from catcaller.engine.backends.onnx_cpu import CpuNetwork
 from catcaller.engine.model import RESCALER, Model, find_models
-from catcaller.engine.rescaling import LONGEST_READ, SHORTEST_READ, Scaler
-from catcaller.engine.signal import measure_signal
+from catcaller.engine.rescaling import LONGEST_READ, SHORTEST_READ, Scaler, load_rescaler
+from catcaller.engine.signal import SIGNAL_LIMIT, Scaling, measure_signal
 from catcaller.training import rescaler_fit
 from helpers import DATA, in_process, needs_data
 
@@ -45,6 +46,16 @@ def test_a_call_tells_the_scaling_that_was_used(caller, model, long_signal, samp
     assert (call.shift, call.scale) == (used.shift, used.scale)
 
 
+@pytest.mark.parametrize("samples", [16, 23, 24, 137, 400, 3601, 10_000])
+def test_the_compiled_rescaler_agrees_with_its_graph(model, long_signal, samples):
+    signal = long_signal[1000 : 1000 + samples].copy()
+    signal[5] = 30_000
+    scaling = Scaling(0, samples, float(np.median(signal)) + 9, 70.0)
+    found = load_rescaler(model)(signal, scaling.shift, scaling.scale, SIGNAL_LIMIT)
+    expected = CpuNetwork(model.rescaler_graph)(scaling.apply(signal[None]))[0]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
 def test_the_rescaler_is_part_of_the_model(model, tmp_path):
     copy = shutil.copytree(model.path, tmp_path / "model")
     (copy / RESCALER).write_bytes(b"not a graph")
@@ -67,3 +78,16 @@ def test_export_fits_a_rescaler_to_the_models_own_pore(lab, tmp_path, monkeypatc
     assert scaling_error(model, reads, 900) < 0.7 * scaling_error(plain, reads, 900)
     with pytest.raises(InputError, match="X1"):
         in_process("export", "fast", *data, "-o", tmp_path / "other")
+
+
+@pytest.mark.parametrize(("level", "samples"), [(-4, 100), (-4, 3000), (-2, 3000), (9, 300)])
+def test_a_blockage_within_a_short_read_leaves_the_correction_alone(
+    model, long_signal, random, level, samples
+):
+    scaler, dna = Scaler(model), long_signal[1000:6000]
+    clean = scaler.measure(dna)
+    blockage = random.normal(clean.shift + level * clean.scale, 10, samples)
+    found = scaler.measure(np.insert(dna, 2500, blockage))
+    assert (found.shift, found.scale) == pytest.approx(
+        (clean.shift, clean.scale), abs=0.1 * clean.scale
+    )
