@@ -6,7 +6,7 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 
-FOLDERS = ["cli", "engine", "export", "ext", "models", "network", "training"]
+FOLDERS = ["analysis", "cli", "engine", "export", "ext", "models", "network", "training"]
 
 # No -march: ext/vector.pxi has the hot loops pick their instruction set when they are loaded.
 COMPILE_FLAGS = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-g0"]

@@ -12,17 +12,17 @@ from typing import Any
 
 import edlib
 import numpy as np
+from catcaller.analysis.call_files import Record
+from catcaller.analysis.evaluation import Evaluation, evaluate
+from catcaller.analysis.sequence import Columns, encode
 from catcaller.engine import Basecaller, Call, Read, open_reads
-from catcaller.engine.call_files import Record
 from catcaller.engine.calls import PHRED_LETTERS
 from catcaller.engine.finish.align import load_aligner
 from catcaller.engine.finish.barcodes import reverse_complement
-from catcaller.engine.model import Model, find_models
+from catcaller.engine.models.description import Model, find_models
 from catcaller.engine.settings import Options
 from catcaller.export.folder import CONSENSUS_PATHS
-from catcaller.training.evaluation import Evaluation, evaluate
-from catcaller.training.labels import MAX_GAP
-from catcaller.training.sequence import Columns, encode
+from catcaller.training.data.labels import MAX_GAP
 from common import REFERENCES, TEST_SETS, require_data, show
 
 SHORT_SAMPLES = 2700

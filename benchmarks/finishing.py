@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pysam
+from catcaller.analysis.call_files import read_calls
 from catcaller.engine import Basecaller, Read, Settings, open_reads
-from catcaller.engine.call_files import read_calls
 from catcaller.engine.calls import Barcode
 from catcaller.engine.finish import Finisher
 from catcaller.engine.finish.barcodes import Classifier

@@ -22,14 +22,15 @@ from typing import Any
 import edlib
 import numpy as np
 import torch
+from catcaller.analysis.call_files import Record
+from catcaller.analysis.evaluation import evaluate
 from catcaller.engine import Basecaller, DeviceError, Job, Read, open_reads
 from catcaller.engine.backends import GPU_BACKENDS, count_gpus
 from catcaller.engine.backends.self_check import probe_windows
 from catcaller.engine.backends.torch_network import load_network
-from catcaller.engine.call_files import Record
 from catcaller.engine.calls import Call
 from catcaller.engine.finish.align import load_aligner
-from catcaller.engine.model import Model, shipped_models
+from catcaller.engine.models.description import Model, shipped_models
 from catcaller.engine.readers import ReaderProcess, find_parts
 from catcaller.engine.runs.job import Hooks
 from catcaller.engine.runs.stream import call_to_stream
@@ -37,7 +38,6 @@ from catcaller.export.folder import export_model
 from catcaller.export.sources import load_source
 from catcaller.network import PRESETS, Network
 from catcaller.network.convolution import ConvolutionBranch, plain_convolution
-from catcaller.training.evaluation import evaluate
 from common import DATA, EXAMPLE, REFERENCES, TEST_SETS, show, write_pod5
 from torch.utils.flop_counter import FlopCounterMode
 

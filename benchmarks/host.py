@@ -16,13 +16,13 @@ import numpy as np
 from catcaller.engine import Basecaller, Job, Settings, open_reads
 from catcaller.engine.backends import MAX_BATCH_SAMPLES, Hardware
 from catcaller.engine.backends.onnx_cpu import CpuSlot
-from catcaller.engine.model import Model
+from catcaller.engine.models.description import Model
 from catcaller.engine.readers import ReaderProcess, find_parts
 from catcaller.engine.runs.job import Hooks
 from catcaller.engine.runs.stream import call_to_stream
 from catcaller.engine.settings import available_cores
-from catcaller.engine.signal import measure_signal
-from catcaller.engine.windows import Windows, count_windows, fill_windows
+from catcaller.engine.signal.scaling import measure_signal
+from catcaller.engine.signal.windows import Windows, count_windows, fill_windows
 from catcaller.ext.search import CODES_PER_NAT
 from common import TRAIN, require_data, show, write_pod5
 from numpy.typing import NDArray

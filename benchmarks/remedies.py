@@ -16,27 +16,27 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from accuracy import score
+from catcaller.analysis.sequence import kmer_indices
 from catcaller.engine import Basecaller, open_reads
 from catcaller.engine.backends.torch_network import load_network
-from catcaller.engine.decode import posterior_of
+from catcaller.engine.decode.search import posterior_of
 from catcaller.engine.finish.align import load_aligner
-from catcaller.engine.model import find_models
+from catcaller.engine.models.description import find_models
 from catcaller.export.folder import export_model
 from catcaller.export.sources import load_source
 from catcaller.network import NetworkConfig
-from catcaller.training import trainer
-from catcaller.training.cpu_kernels import use_cpu_kernels
-from catcaller.training.dataset import (
+from catcaller.training.data.dataset import (
     NEVER_HELD_OUT,
     Dataset,
     Stretch,
     write_description,
     write_stretches,
 )
-from catcaller.training.losses import window_losses
-from catcaller.training.recipe import Recipe
-from catcaller.training.sampling import Augmentation, Batch
-from catcaller.training.sequence import kmer_indices
+from catcaller.training.data.sampling import Augmentation, Batch
+from catcaller.training.fit import trainer
+from catcaller.training.fit.cpu_kernels import use_cpu_kernels
+from catcaller.training.fit.losses import window_losses
+from catcaller.training.fit.recipe import Recipe
 from common import CATCALLER, DATA, REFERENCES, TRAIN, require_data, show, timed, write_pod5
 
 REAL_SAMPLES, MADE_SAMPLES = 1_500_000, 12_000_000

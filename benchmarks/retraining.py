@@ -10,8 +10,8 @@ from uuid import UUID
 
 import numpy as np
 from accuracy import score
+from catcaller.analysis.call_files import read_calls
 from catcaller.engine import Basecaller, open_reads
-from catcaller.engine.call_files import read_calls
 from catcaller.engine.finish.align import load_aligner
 from common import (
     CATCALLER,

@@ -25,13 +25,13 @@ from ..engine import (
     UsageError,
     basecall_run,
 )
-from ..engine.decode import DEFAULT_BEAM
-from ..engine.model import shipped_models
+from ..engine.decode.search import DEFAULT_BEAM
+from ..engine.models.description import shipped_models
 from ..engine.readers import ReaderProcess, find_parts
 from ..engine.runs.job import Hooks
 from ..engine.runs.manifest import status_of
 from ..engine.runs.stream import call_to_stream
-from ..engine.user_files import read_id_list
+from ..engine.support.user_files import read_id_list
 from . import options
 from .console import (
     FAILED,

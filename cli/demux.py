@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..analysis.demux import demultiplex
 from ..engine import Settings, UsageError
-from ..engine.demux import demultiplex
 from ..engine.finish import Finisher
 from . import options
 from .console import print_table

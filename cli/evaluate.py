@@ -6,10 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..engine.call_files import read_calls
+from ..analysis import evaluation
+from ..analysis.call_files import read_calls
+from ..analysis.evaluation_page import HEADER, table_rows, write_plots
 from ..engine.finish.align import load_aligner
-from ..training import evaluation
-from ..training.evaluation_page import HEADER, table_rows, write_plots
 from .console import print_table
 
 

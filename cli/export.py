@@ -27,14 +27,14 @@ def export(
     tier: Annotated[str, Option(hidden=True)] = "custom",
 ) -> None:
     """Write a model folder, and check it against PyTorch."""
-    from ..engine.model import RESCALER, SIGNAL_MODEL
+    from ..engine.models.description import RESCALER, SIGNAL_MODEL
     from ..export.folder import export_model
     from ..export.graph import rescaler_to_onnx
     from ..export.sources import load_source
-    from ..training.corpus import Corpus
-    from ..training.recipe import Recipe
-    from ..training.rescaler_fit import fit_rescaler
-    from ..training.validation import label_texts
+    from ..training.data.corpus import Corpus
+    from ..training.fit.recipe import Recipe
+    from ..training.fit.rescaler_fit import fit_rescaler
+    from ..training.fit.validation import label_texts
 
     loaded = load_source(source)
     if dataset is None and loaded.folder and (loaded.folder / SIGNAL_MODEL).exists():

@@ -1,6 +1,6 @@
 """catcaller models"""
 
-from ..engine.model import find_models, shipped_models
+from ..engine.models.description import find_models, shipped_models
 from .console import print_table
 
 

@@ -9,9 +9,9 @@ from typing import Annotated
 from typer import Argument, Context, Exit, Option
 
 from ..engine import Basecaller, InputError, Read, Settings, Skipped, UsageError, open_reads
-from ..engine.chemistry import Suitability
 from ..engine.finish.align import load_aligner
-from ..engine.model import find_models, nearest_model
+from ..engine.models.chemistry import Suitability
+from ..engine.models.description import find_models, nearest_model
 from ..engine.readers import log_skipped
 from . import options
 from .console import SKIPPED_INPUT, logger, progress_bar
@@ -58,11 +58,11 @@ def prepare(
     threads: options.Threads = 0,
 ) -> None:
     """Label raw reads against a reference, as a dataset to train on."""
-    from ..training import prepare as labelling
-    from ..training.call_sources import calls_from_file, calls_from_model, only_for
-    from ..training.model_scores import resquiggler_for
-    from ..training.pores import load_pore_table
-    from ..training.resquiggle import Resquiggler, table_resquiggler
+    from ..training.data import prepare as labelling
+    from ..training.data.call_sources import calls_from_file, calls_from_model, only_for
+    from ..training.data.model_scores import resquiggler_for
+    from ..training.data.pores import load_pore_table
+    from ..training.data.resquiggle import Resquiggler, table_resquiggler
 
     models, skipped, cores = find_models(model), [], Settings(threads=threads).cores
     is_bonito = any(map(labelling.is_bonito_folder, inputs))

@@ -8,8 +8,8 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from ..engine import OutputError, Settings, UsageError
-from ..engine.chemistry import Suitability
-from ..engine.model import SIGNAL_MODEL, find_models, nearest_model
+from ..engine.models.chemistry import Suitability
+from ..engine.models.description import SIGNAL_MODEL, find_models, nearest_model
 from . import options
 from .console import logger, progress_bar
 
@@ -55,10 +55,10 @@ def simulate(
     """Fit a model of a pore's signal, or write simulated reads with their true sequences."""
     import torch
 
-    from ..training.dataset import Dataset
-    from ..training.pores import load_pore_table
-    from ..training.signal_model import SignalModel
+    from ..training.data.dataset import Dataset
+    from ..training.data.pores import load_pore_table
     from ..training.simulation.fit import fit_signal_model
+    from ..training.simulation.signal_model import SignalModel
     from ..training.simulation.writing import write_simulated_dataset, write_simulated_reads
 
     if threads:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ..engine import Settings, UsageError
-from ..engine.model import find_models
+from ..engine.models.description import find_models
 from . import options
 from .console import logger, progress_bar
 
@@ -41,9 +41,9 @@ def train(
     import torch
 
     from ..engine.backends.torch_network import load_network
-    from ..training import recipe as recipes
-    from ..training import trainer
-    from ..training.checkpoints import LATEST, Checkpoint
+    from ..training.fit import recipe as recipes
+    from ..training.fit import trainer
+    from ..training.fit.checkpoints import LATEST, Checkpoint
 
     if threads:
         torch.set_num_threads(Settings(threads=threads).cores)

@@ -14,14 +14,14 @@ from .errors import (
     SkippedInput,
     UsageError,
 )
+from .pipeline.tally import Progress
 from .readers import open_reads
 from .reads import Read, RunInfo, Skipped
 from .runs.job import Counts, Job
 from .runs.manifest import Manifest
 from .runs.run import basecall_run
 from .settings import Settings
-from .tally import Progress
-from .version import __version__
+from .support.version import __version__
 from .writers.records import RecordFormat
 
 __all__ = [

@@ -18,21 +18,21 @@ from weakref import WeakSet, finalize
 import numpy as np
 from numpy.typing import NDArray
 
-from .arguments import check_callbacks, check_type, wrong_type
 from .backends import choose_hardware
+from .backends.scheduler import Scheduler
 from .calls import Call
-from .chemistry import Chemistry
-from .decode import Search, beam_search
+from .decode.search import Search, beam_search
 from .errors import Cancelled, SkippedInput, UsageError
 from .finish import Finisher
-from .model import SHIPPED, Model, find_models
-from .model_choice import ModelChoice
-from .pipeline import Called, Heartbeat, Pipeline
+from .models.chemistry import Chemistry
+from .models.description import SHIPPED, Model, find_models
+from .pipeline.flow import Called, Heartbeat, Pipeline
+from .pipeline.routing import ModelChoice
+from .pipeline.tally import Progress, Tally
 from .readers import PathLike, ReaderProcess, find_parts
 from .reads import Read, RunInfo, Skipped, raw_signal
-from .scheduler import Scheduler
 from .settings import Options, Settings
-from .tally import Progress, Tally
+from .support.arguments import check_callbacks, check_type, wrong_type
 
 logger = logging.getLogger(__name__)
 

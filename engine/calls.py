@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .decode import MAX_QUALITY, MIN_QUALITY
+from .decode.search import MAX_QUALITY, MIN_QUALITY
 from .reads import Read
-from .signal import MED_MAD
+from .signal.scaling import MED_MAD
 
 QSCORE_SKIPPED_BASES = 60
 PHRED_LETTERS = bytes((quality + 33) % 256 for quality in range(256))

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .chemistry import Chemistry, detect_chemistry
 from .errors import InputError
+from .models.chemistry import Chemistry, detect_chemistry
 
 EPOCH = datetime.fromtimestamp(0, UTC)
 

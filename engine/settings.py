@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypedDict
 
-from .arguments import check_fields
-from .decode import DEFAULT_BEAM, MAX_PATHS
+from .decode.search import DEFAULT_BEAM, MAX_PATHS
 from .errors import UsageError
+from .support.arguments import check_fields
 
 MAX_BEAM = 128
 MAX_THREADS = 1024

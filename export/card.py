@@ -1,7 +1,7 @@
 """The model card."""
 
-from ..engine.decode import Calibration
-from ..engine.model import SIGNAL_MODEL, Model
+from ..engine.decode.search import Calibration
+from ..engine.models.description import SIGNAL_MODEL, Model
 
 
 def model_card(model: Model, parameters: int, identities: dict[str, float]) -> str:

@@ -15,10 +15,9 @@ from ..engine.backends.int8 import FusedSlot, runs_fused, usable_instruction_set
 from ..engine.backends.onnx_cpu import CpuNetwork, CpuSlot
 from ..engine.backends.precision import to_fp16
 from ..engine.backends.self_check import MAX_DISTANCE, distance_between, probe_windows
-from ..engine.decode import posterior_of
+from ..engine.decode.search import posterior_of
 from ..engine.errors import ModelError, UsageError
-from ..engine.files import building_folder
-from ..engine.model import (
+from ..engine.models.description import (
     CARD,
     DESCRIPTION,
     FORMAT_VERSION,
@@ -29,8 +28,9 @@ from ..engine.model import (
     WEIGHTS,
     Model,
 )
+from ..engine.support.files import building_folder
 from ..network import Network
-from ..training.validation import measure_accuracy
+from ..training.fit.validation import measure_accuracy
 from .card import model_card
 from .graph import to_onnx
 from .sources import Source

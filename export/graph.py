@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from ..engine.backends.onnx_cpu import import_onnxruntime, session_options
-from ..engine.model import INPUT, OUTPUT
-from ..engine.rescaling import SHORTEST_READ
+from ..engine.models.description import INPUT, OUTPUT
+from ..engine.signal.rescaling import SHORTEST_READ
 from ..network import Network
 from ..network.rescaler import Rescaler
 

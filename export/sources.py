@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 
 from ..engine.backends.torch_network import build_network, load_network
-from ..engine.chemistry import Suitability
-from ..engine.decode import Calibration
-from ..engine.model import find_models
-from ..engine.signal import MED_MAD
+from ..engine.decode.search import Calibration
+from ..engine.models.chemistry import Suitability
+from ..engine.models.description import find_models
+from ..engine.signal.scaling import MED_MAD
 from ..network import Network, NetworkConfig
-from ..training.checkpoints import LATEST, Checkpoint, load_tensors
+from ..training.fit.checkpoints import LATEST, Checkpoint, load_tensors
 from .published import convert_published
 
 logger = logging.getLogger(__name__)

@@ -8,12 +8,18 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import pytest
 import torch
+from catcaller.analysis.call_files import read_calls
+from catcaller.analysis.sequence import decode, encode
 from catcaller.engine import Basecaller, open_reads
-from catcaller.engine.call_files import read_calls
-from catcaller.engine.model import SIGNAL_MODEL, find_models
-from catcaller.training.sequence import decode, encode
-from catcaller.training.signal_model import QUANTILES, SignalModel, Spread, TabledTexture, Term
+from catcaller.engine.models.description import SIGNAL_MODEL, find_models
 from catcaller.training.simulation import make_simulator
+from catcaller.training.simulation.signal_model import (
+    QUANTILES,
+    SignalModel,
+    Spread,
+    TabledTexture,
+    Term,
+)
 from helpers import EXAMPLE, TINY, in_process, random_dna
 
 torch.set_num_threads(1)

@@ -114,6 +114,6 @@ kernels = [5, 5]
 
 
 def tiny(lab, **changes):
-    from catcaller.training.recipe import preset_recipe, read_recipe_file
+    from catcaller.training.fit.recipe import preset_recipe, read_recipe_file
 
     return preset_recipe("fast").changed(read_recipe_file(lab / "tiny.toml")).changed(changes)

@@ -7,13 +7,13 @@ from dataclasses import replace
 from threading import Event
 
 import pytest
+from catcaller.analysis.sequence import decode
 from catcaller.engine import Basecaller, Cancelled, Manifest, OutputError, Settings, basecall_run
-from catcaller.engine.model import find_models
-from catcaller.training.checkpoints import Checkpoint
-from catcaller.training.corpus import Corpus
-from catcaller.training.dataset import Dataset
-from catcaller.training.recipe import preset_recipe
-from catcaller.training.sequence import decode
+from catcaller.engine.models.description import find_models
+from catcaller.training.data.corpus import Corpus
+from catcaller.training.data.dataset import Dataset
+from catcaller.training.fit.checkpoints import Checkpoint
+from catcaller.training.fit.recipe import preset_recipe
 from helpers import EXAMPLE, ROOT, catcaller, folder_records, identity, in_process, summary_rows
 
 RELEASED = ROOT / "tests" / "released" / "0.1.0"

@@ -3,17 +3,16 @@
 import ctypes
 import logging
 import re
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 
-from ..errors import DeviceError, ModelError, UsageError, first_line
-from ..model import GRAPH, SHIPPED, WEIGHTS, Model
+from ..errors import DeviceError, UsageError, first_line
+from ..models.description import Model
 from ..settings import Settings
-from .int8 import INSTRUCTION_SETS, FusedSlot, runs_fused, usable_instruction_sets
-from .onnx_cpu import BATCH_WINDOWS, CpuSlot
-from .precision import check_precision, graph_in
-from .self_check import MAX_DISTANCE, checked, distance_between, probe_windows
+from .cpu import choose_cpu_path, cpu_slots, with_fused_windows
+from .int8 import INSTRUCTION_SETS
+from .precision import check_precision
+from .self_check import checked
 from .slot import Gpu, GpuBackend, OpenSlot
 
 logger = logging.getLogger(__name__)
@@ -23,8 +22,6 @@ GPU_BACKENDS = {"tensorrt": ".tensorrt_gpu", "torch": ".torch_gpu", "onnxruntime
 MAX_BATCH_SAMPLES = 1_400_000
 """Enough to fill the largest GPUs; more would only cost pinned memory."""
 MEMORY_SHARE = 0.6
-FUSED_WINDOW_FACTOR = 4
-"""The kernel's speed does not depend on a window's length, and longer ones overlap less."""
 
 
 def count_gpus() -> int:
@@ -77,18 +74,12 @@ class Hardware:
 
     def fitted(self, model: Model) -> Model:
         """The model, with the windows that suit this hardware."""
-        return replace(model, window=FUSED_WINDOW_FACTOR * model.window) if self.fused else model
+        return with_fused_windows(model) if self.fused else model
 
     def slots(self, model: Model, settings: Settings) -> tuple[list[OpenSlot], int]:
         """The slots, and the windows in a batch."""
         if self.backend is None:
-            slot = (
-                FusedSlot(model, self.backend_name)
-                if self.fused
-                else CpuSlot(model, graph_in(model, self.precision))
-            )
-            size = settings.batch_size or BATCH_WINDOWS
-            return [lambda _: nullcontext(slot)] * settings.cores, size
+            return cpu_slots(self.backend_name, self.precision, model, settings)
         free = min(self.backend.describe(gpu.index).free_bytes for gpu in self.gpus)
         value_bytes = 2 if self.precision == "fp16" else 4
         size = settings.batch_size or batch_for_memory(free, model, settings.streams, value_bytes)
@@ -126,41 +117,6 @@ def _on_gpus(name: str, indices: list[int], settings: Settings, model: Model) ->
     return Hardware(name, precision, backend, tuple(gpus))
 
 
-def _fused(settings: Settings, model: Model) -> Hardware:
-    usable = usable_instruction_sets()
-    if not runs_fused(model):
-        raise DeviceError(f"the fused INT8 kernel does not run the network of {model.name}")
-    if not usable:
-        raise DeviceError("the fused INT8 kernel needs a CPU with AVX2, or Arm's dot product")
-    name = usable[0] if settings.backend == "auto" else settings.backend
-    if name not in usable:
-        raise DeviceError(f"the {name} kernel cannot run here: use {' or '.join(usable)}")
-    if not model.path.is_relative_to(SHIPPED):
-        signal = probe_windows(model, 1).scaled()
-        expected = CpuSlot(model, model.graph).posterior(signal)
-        posterior = FusedSlot(model, name).posterior(signal)
-        if posterior.shape != expected.shape or not (
-            distance_between(posterior, expected) <= MAX_DISTANCE
-        ):
-            raise ModelError(f"in INT8, {model.path / WEIGHTS} does not score as {GRAPH} does")
-    return Hardware(name, "int8")
-
-
-def _on_cpu(settings: Settings, model: Model) -> Hardware:
-    backend, precision = settings.backend, settings.precision
-    if backend != "onnxruntime" and precision in ("auto", "int8"):
-        try:
-            return _fused(settings, model)
-        except (DeviceError, ModelError) as error:
-            if backend != "auto" or precision not in ("auto", model.precision):
-                raise
-            level = logging.WARNING if isinstance(error, ModelError) else logging.INFO
-            logger.log(level, "%s, so ONNX Runtime runs the model", error)
-    precision = model.precision if precision == "auto" else precision
-    check_precision(model, precision)
-    return Hardware("onnxruntime", precision)
-
-
 def choose_hardware(settings: Settings, model: Model) -> Hardware:
     """Only `auto` for both device and back end may settle for the CPU."""
     device, backend = settings.device, settings.backend
@@ -182,7 +138,7 @@ def choose_hardware(settings: Settings, model: Model) -> Hardware:
     if may_use_cpu and (
         device == "cpu" or needs_cpu or model.precision == "int8" or not count_gpus()
     ):
-        return _on_cpu(settings, model)
+        return Hardware(*choose_cpu_path(settings, model))
     indices = _gpu_indices(device, count_gpus())
     failures = []
     for name in GPU_BACKENDS if backend == "auto" else [backend]:
@@ -193,4 +149,4 @@ def choose_hardware(settings: Settings, model: Model) -> Hardware:
     if not may_use_cpu:
         raise DeviceError("; ".join(failures))
     logger.warning("there is a GPU, but no back end for it; `catcaller doctor` says how to get one")
-    return _on_cpu(settings, model)
+    return Hardware(*choose_cpu_path(settings, model))

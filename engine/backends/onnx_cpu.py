@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..decode import Posterior, posterior_of
+from ..decode.search import Posterior, posterior_of
 from ..errors import ModelError, first_line
-from ..model import INPUT, Model
-from ..windows import Windows
+from ..models.description import INPUT, Model
+from ..signal.windows import Windows
 
 BATCH_WINDOWS = 16
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ..errors import DeviceError, DeviceMemoryError, first_line
-from ..model import INPUT, OUTPUT, Model
+from ..models.description import INPUT, OUTPUT, Model
 from .cuda.streams import Binding, Cuda
 from .onnx_cpu import import_onnxruntime, session_options
 from .precision import graph_in

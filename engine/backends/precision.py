@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DeviceError, first_line
-from ..model import Model
+from ..models.description import Model
 
 # Their sums of squares, exponentials and large angles would overflow or lose too much in FP16.
 FP32_OPS = {"LayerNormalization", "LogSoftmax", "Sin", "Cos", "Range"}

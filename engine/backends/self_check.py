@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ext.search import CODES_PER_NAT
-from ..decode import Posterior
+from ..decode.search import Posterior
 from ..errors import DeviceError
-from ..model import Model
-from ..windows import Windows
+from ..models.description import Model
+from ..signal.windows import Windows
 from .onnx_cpu import CpuSlot
 from .slot import OpenSlot, Slot
 

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..decode import Posterior
-from ..model import Model
-from ..windows import Windows
+from ..decode.search import Posterior
+from ..models.description import Model
+from ..signal.windows import Windows
 
 
 class Slot(Protocol):

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import DeviceError, DeviceMemoryError
-from ..files import building_file
-from ..model import INPUT, Model
+from ..models.description import INPUT, Model
+from ..support.files import building_file
 from .precision import graph_in
 from .slot import Gpu
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
-from ..model import INPUT, OUTPUT, Model
+from ..models.description import INPUT, OUTPUT, Model
 from .cuda.streams import Binding, Cuda
 from .slot import Gpu, OpenSlot
 from .tensorrt_engines import load_tensorrt

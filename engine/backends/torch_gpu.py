@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ...network.convolution import ConvolutionBranch, summed_convolution
-from ..decode import Posterior
+from ..decode.search import Posterior
 from ..errors import DeviceError, DeviceMemoryError, first_line
-from ..model import Model
-from ..windows import Windows
+from ..models.description import Model
+from ..signal.windows import Windows
 from .cuda.buffers import PINNED, slot_arrays
 from .cuda.kernels import Kernels, compile_kernels
 from .slot import Gpu, OpenSlot, Slot

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ...network import Network, NetworkConfig
 from ..errors import ModelError, first_line
-from ..model import WEIGHTS, Model
+from ..models.description import WEIGHTS, Model
 
 
 def build_network(config: NetworkConfig, weights: dict[str, Tensor]) -> Network:

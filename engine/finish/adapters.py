@@ -1,7 +1,7 @@
 """Finds sequencing adapters at a read's ends."""
 
 from ...ext.edits import Patterns
-from ..fastx import reverse_complement
+from ..support.fastx import reverse_complement
 
 # The ligation adapter's end, which all kits share: the bases before it differ, and call badly.
 LIGATION = "CTTCGTTCAGTTACGTATTGCT"

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...ext.edits import MAX_PATTERN, Patterns
 from ..calls import Barcode
-from ..fastx import reverse_complement
+from ..support.fastx import reverse_complement
 from .adapters import LIGATION, RAPID
 from .kits import End, Kit
 

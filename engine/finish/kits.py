@@ -11,8 +11,8 @@ from typing import Any
 
 from ...ext.edits import IUPAC, MAX_PATTERN
 from ..errors import InputError, UsageError, first_line
-from ..fastx import named_sequences, reverse_complement
-from ..user_files import read_text
+from ..support.fastx import named_sequences, reverse_complement
+from ..support.user_files import read_text
 
 MAX_BARCODE_BASES = 48
 MAX_BARCODES = 10_000

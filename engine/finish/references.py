@@ -8,7 +8,7 @@ from tempfile import NamedTemporaryFile
 from typing import Any, BinaryIO
 
 from ..errors import InputError
-from ..fastx import named_sequences
+from ..support.fastx import named_sequences
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..reads import RunInfo
-from ..user_files import column_name, read_rows
+from ..support.user_files import column_name, read_rows
 from .kits import SAFE_NAME, Kit, canonical_kit_name, kit_names
 
 logger = logging.getLogger(__name__)

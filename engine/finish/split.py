@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..calls import Call
-from ..signal import OPEN_PORE_LEVEL
+from ..signal.scaling import OPEN_PORE_LEVEL
 from .adapters import RAPID_REACH, front_adapter_end
 
 MIN_CHILD_BASES = 50

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
 
-from ..arguments import ReadId, as_read_ids, check_callbacks
 from ..errors import SkippedInput
 from ..reads import Read, Skipped
+from ..support.arguments import ReadId, as_read_ids, check_callbacks
 from .discovery import PathLike, as_paths, find_parts
 from .parts import Finished, Opened, Part
 from .process import ReaderProcess

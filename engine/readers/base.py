@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError, first_line
 from ..reads import UNKNOWN_RUN, Read, RunInfo, SignalSample, Skipped
-from ..signal import QUANTILE, measure_signal
+from ..signal.scaling import QUANTILE, measure_signal
 
 MAX_READ_SAMPLES = 500_000_000
 """Ten times the longest read on record. A greater length is taken for damage."""

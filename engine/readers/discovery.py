@@ -6,9 +6,9 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..arguments import one_or_many
 from ..errors import InputError, UsageError
 from ..reads import Skipped
+from ..support.arguments import one_or_many
 from .parts import Part, Stamp
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..files import building_file
+from ..support.files import building_file
 
 COLOURS = ["#2166ac", "#e08214", "#1b7837", "#762a83", "#b2182b", "#4d4d4d"]
 STYLE = """

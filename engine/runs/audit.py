@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import OutputError
-from ..files import sha256_of
 from ..readers.parts import Stamp
+from ..support.files import sha256_of
 from .coverage import Span
 from .folder import RunFolder
 from .ids import SeenIds

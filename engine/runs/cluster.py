@@ -11,9 +11,9 @@ from typing import Any
 
 from ..basecaller import Basecaller
 from ..errors import CatcallerError, UsageError, first_line
+from ..pipeline.tally import Progress
 from ..readers import log_skipped
 from ..settings import Settings
-from ..tally import Progress
 from .description import with_consensus_of
 from .ending import end_run
 from .folder import RunFolder

@@ -9,12 +9,12 @@ from typing import Any
 
 from ..basecaller import Basecaller
 from ..errors import InputError, OutputError
-from ..files import sha256_of
 from ..finish.kits import load_kit
-from ..model import find_models, shipped_models
+from ..models.description import find_models, shipped_models
 from ..readers import Part
 from ..reads import Skipped
 from ..settings import Settings
+from ..support.files import sha256_of
 from .coverage import Source
 from .folder import FORMAT_VERSION, RunFolder
 from .job import Job

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ..basecaller import Basecaller
+from ..pipeline.tally import total_size
 from ..readers import Part, log_skipped
 from ..readers.discovery import find_files
 from ..reads import Skipped
-from ..tally import total_size
 from .audit import Findings, OutputCheck, audit
 from .coverage import Source, parts_left
 from .folder import RunFolder

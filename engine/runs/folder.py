@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import OutputError
-from ..files import building_file
 from ..readers import Part
+from ..support.files import building_file
 
 FORMAT_VERSION = 2
 WORK = ".catcaller"

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from threading import Event
 
-from ..arguments import as_read_ids, check_type
 from ..basecaller import Basecaller
 from ..calls import Call
 from ..errors import Cancelled, OutputError, UsageError, first_line
+from ..pipeline.tally import Progress
 from ..reads import Skipped
 from ..settings import Settings
-from ..tally import Progress
+from ..support.arguments import as_read_ids, check_type
 from ..writers.header import Header
 from ..writers.records import RecordFormat
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..files import PARTIAL, building_file, sha256_of
 from ..readers import PathLike
 from ..reads import Skipped
 from ..report import write_report
-from ..version import __version__
+from ..support.files import PARTIAL, building_file, sha256_of
+from ..support.version import __version__
 from ..writers.summary import summary_columns
 from .folder import FORMAT_VERSION, RunFolder
 from .job import Counts

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
+from ..pipeline.tally import total_size
 from ..readers import Part, ReaderProcess
 from ..readers.parts import Stamp
 from ..reads import Skipped
-from ..tally import total_size
 from .folder import RunFolder
 
 SHARD_BYTES = 1 << 30

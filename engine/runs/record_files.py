@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 
-from ..htslib import import_pysam
+from ..support.htslib import import_pysam
 from ..writers.records import RecordFormat
 from ..writers.sinks import record_sink
 

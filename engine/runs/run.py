@@ -10,14 +10,14 @@ from threading import Event
 from types import NoneType
 from typing import Any
 
-from ..arguments import check_callbacks, check_type, wrong_type
 from ..basecaller import Basecaller
 from ..errors import UsageError
-from ..model import find_models
+from ..models.description import find_models
+from ..pipeline.tally import Progress
 from ..readers import PathLike, find_parts
 from ..readers.discovery import as_paths, find_files, refuse_models
 from ..settings import Settings
-from ..tally import Progress
+from ..support.arguments import check_callbacks, check_type, wrong_type
 from .cluster import connect, run_on_cluster
 from .description import describe, with_consensus_of, with_models_of
 from .ending import end_run

@@ -11,11 +11,11 @@ from typing import Any, Self
 from uuid import uuid4
 
 from ..basecaller import Basecaller
-from ..pipeline import Called
+from ..pipeline.flow import Called
+from ..pipeline.tally import Skips, Tally, total_size
 from ..readers import Finished, Opened, Part, ReaderProcess
 from ..reads import Skipped
-from ..tally import Skips, Tally, total_size
-from ..version import __version__
+from ..support.version import __version__
 from .coverage import END, Source, parts_left
 from .folder import RunFolder
 from .ids import OverLimit, SeenIds, Sighted, job_outcomes

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import OutputError
-from ..files import sha256_of, sync
+from ..support.files import sha256_of, sync
 from ..writers.summary import COLUMNS
 from .folder import RunFolder
 from .ids import Sighted

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from ..basecaller import Basecaller
-from ..pipeline import Called
+from ..pipeline.flow import Called
+from ..pipeline.tally import Tally, total_size
 from ..readers import Part, ReaderProcess
 from ..readers.parts import Stamp
 from ..reads import RunInfo, Skipped
-from ..tally import Tally, total_size
 from ..writers.header import read_group
 from ..writers.sinks import record_sink
 from .ids import SeenIds, Sighted, job_outcomes

@@ -11,8 +11,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ..files import building_file, sha256_of, sync
-from ..model import Model
+from ..models.description import Model
+from ..support.files import building_file, sha256_of, sync
 from ..writers.text import cell
 from .coverage import Source
 from .folder import FORMAT_VERSION, RunFolder

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from ..calls import Barcode
 from ..reads import RunInfo
-from ..version import __version__
+from ..support.version import __version__
 from .text import field, word
 
 

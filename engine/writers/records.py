@@ -9,8 +9,8 @@ import numpy as np
 
 from ..calls import PHRED_LETTERS, Alignment, Call, Strand
 from ..errors import UsageError
-from ..fastx import reverse_complement
 from ..reads import UNKNOWN_RUN
+from ..support.fastx import reverse_complement
 from .header import iso_time, read_group_id
 from .text import field, read_name, word
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ..htslib import import_pysam, parse_record
+from ..support.htslib import import_pysam, parse_record
 from .records import RecordFormat
 
 BAM_LEVEL = 1

@@ -5,7 +5,7 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-from catcaller.engine.model import Model
+from catcaller.engine.models.description import Model
 from helpers import TINY
 
 

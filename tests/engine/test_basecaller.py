@@ -20,10 +20,10 @@ from catcaller.engine import (
     basecall_run,
 )
 from catcaller.engine.calls import mean_qscore
-from catcaller.engine.chemistry import Chemistry
+from catcaller.engine.models.chemistry import Chemistry
 from catcaller.engine.settings import Options
-from catcaller.engine.signal import Scaling
-from catcaller.engine.windows import Windows, count_windows, fill_windows
+from catcaller.engine.signal.scaling import Scaling
+from catcaller.engine.signal.windows import Windows, count_windows, fill_windows
 from helpers import DATA, EXAMPLE, folder_records, identity, needs_data, write_pod5
 
 
@@ -42,10 +42,10 @@ def test_the_example_is_called_in_order(caller, truths):
 @needs_data
 @pytest.mark.parametrize(("tier", "least"), [("fast", 90.4), ("hac", 92.0)])
 def test_a_shipped_model_keeps_its_accuracy_and_calibration(tier, least):
-    from catcaller.engine.call_files import Record
+    from catcaller.analysis.call_files import Record
+    from catcaller.analysis.evaluation import evaluate
     from catcaller.engine.calls import PHRED_LETTERS
     from catcaller.engine.finish.align import load_aligner
-    from catcaller.training.evaluation import evaluate
 
     identities = []
     with Basecaller(tier, device="cpu", trim=False, split=False) as caller:
@@ -251,7 +251,7 @@ def test_each_reads_chemistry_picks_its_model_within_the_tier(
         description.write_text(
             text.replace("speed = 450", "speed = 400") if pore == "r10.4.1" else text
         )
-    monkeypatch.setattr("catcaller.engine.model.SHIPPED", tmp_path / "models")
+    monkeypatch.setattr("catcaller.engine.models.description.SHIPPED", tmp_path / "models")
     for number, cell in enumerate(("FLO-MIN114", "FLO-MIN106", "FLO-MIN111", "FLO-PRO114M")):
         write_pod5(
             tmp_path / "in" / f"{number}.pod5",

@@ -3,12 +3,12 @@ from dataclasses import replace
 import pytest
 import torch
 from catcaller.engine.backends.torch_network import load_network
-from catcaller.engine.decode import posterior_of
-from catcaller.engine.signal import measure_signal
+from catcaller.engine.decode.search import posterior_of
+from catcaller.engine.signal.scaling import measure_signal
 from catcaller.network import PRESETS, Network
 from catcaller.network.convolution import banded_convolution, plain_convolution, summed_convolution
 from catcaller.network.growth import grown_weights
-from catcaller.training.cpu_kernels import use_cpu_kernels
+from catcaller.training.fit.cpu_kernels import use_cpu_kernels
 
 
 @pytest.mark.parametrize("size", [1, 3, 7, 17, 31, 49])

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from catcaller.analysis.call_files import read_calls
 from catcaller.cli.options import Command
 from catcaller.cli.prepare import prepare
 from catcaller.engine import InputError, RecordFormat, UsageError, open_reads
-from catcaller.engine.call_files import read_calls
-from catcaller.engine.decode import Calibration
+from catcaller.engine.decode.search import Calibration
 from catcaller.export.sources import load_source
-from catcaller.training import trainer
-from catcaller.training.checkpoints import Checkpoint
-from catcaller.training.dataset import Dataset
-from catcaller.training.pores import load_pore_table
-from catcaller.training.recipe import preset_recipe
+from catcaller.training.data.dataset import Dataset
+from catcaller.training.data.pores import load_pore_table
+from catcaller.training.fit import trainer
+from catcaller.training.fit.checkpoints import Checkpoint
+from catcaller.training.fit.recipe import preset_recipe
 from helpers import EXAMPLE, in_process, tiny, write_pod5
 from typer import Typer
 

@@ -11,15 +11,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from catcaller.analysis.call_files import read_calls
+from catcaller.analysis.sequence import decode
 from catcaller.engine import Basecaller, InputError, ModelError, OutputError, UsageError
-from catcaller.engine.call_files import read_calls
-from catcaller.engine.model import Model
-from catcaller.training import trainer
-from catcaller.training.checkpoints import Checkpoint
-from catcaller.training.dataset import Dataset
-from catcaller.training.pores import load_pore_table
-from catcaller.training.recipe import preset_recipe, read_recipe_file
-from catcaller.training.sequence import decode
+from catcaller.engine.models.description import Model
+from catcaller.training.data.dataset import Dataset
+from catcaller.training.data.pores import load_pore_table
+from catcaller.training.fit import trainer
+from catcaller.training.fit.checkpoints import Checkpoint
+from catcaller.training.fit.recipe import preset_recipe, read_recipe_file
 from helpers import (
     DATA,
     EXAMPLE,

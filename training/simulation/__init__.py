@@ -2,9 +2,9 @@
 
 import torch
 
-from ..signal_model import SignalModel, TabledTexture
 from .base import Simulator
 from .learned import LearnedSimulator
+from .signal_model import SignalModel, TabledTexture
 from .tabled import TabledSimulator
 
 

@@ -9,14 +9,8 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from ..sampling import Excerpts, Request
-from ..signal_model import (
-    MARGIN,
-    SEQUENCE_ORDER,
-    Floats,
-    SignalModel,
-    Term,
-)
+from ..data.sampling import Excerpts, Request
+from .signal_model import MARGIN, SEQUENCE_ORDER, Floats, SignalModel, Term
 
 POOL_BASES, CHAIN_LENGTH = 12_000_000, 2000
 

@@ -7,13 +7,13 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engine.chemistry import Suitability
+from ...analysis.sequence import kmer_indices
 from ...engine.errors import InputError
+from ...engine.models.chemistry import Suitability
 from ...ext.resquiggle import align_to_levels
-from ..dataset import Dataset, Stretch, main_scaling
-from ..pores import LEAD, PoreTable
-from ..sequence import kmer_indices
-from ..signal_model import (
+from ..data.dataset import Dataset, Stretch, main_scaling
+from ..data.pores import LEAD, PoreTable
+from .signal_model import (
     MARGIN,
     SEQUENCE_ORDER,
     STYLE,

@@ -9,14 +9,11 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from ..optimisers import mixed_precision
-from ..sampling import BAND, CONTEXT, Excerpts, Request, seed_of
-from ..signal_model import (
-    LearnedTexture,
-    SignalModel,
-)
+from ..data.sampling import BAND, CONTEXT, Excerpts, Request, seed_of
+from ..fit.optimisers import mixed_precision
 from .base import Simulator
 from .network import AHEAD, BEHIND, SignalNetwork
+from .signal_model import LearnedTexture, SignalModel
 
 STREAMS = {"cpu": 512, "cuda": 16_384}
 """Reads that a network draws side by side, as it can only go one sample at a time."""

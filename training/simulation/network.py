@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from ...engine.signal import SIGNAL_LIMIT
-from ..labels import MAX_DWELL
+from ...engine.signal.scaling import SIGNAL_LIMIT
+from ..data.labels import MAX_DWELL
 
 BEHIND, AHEAD = 10, 18
 """The bases that matter to one base's signal. The motor grips a dozen bases ahead."""

@@ -7,14 +7,9 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from ..sampling import BAND, CONTEXT, Excerpts
-from ..signal_model import (
-    MARGIN,
-    QUANTILES,
-    SignalModel,
-    TabledTexture,
-)
+from ..data.sampling import BAND, CONTEXT, Excerpts
 from .base import Simulator, Tables
+from .signal_model import MARGIN, QUANTILES, SignalModel, TabledTexture
 
 SLIP_SAMPLES = 16
 """Noise smoothed over this many samples sets the slips, which then last about three."""

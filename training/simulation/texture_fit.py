@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 
 from ...engine.errors import InputError
-from ..dataset import Stretch
-from ..optimisers import matrix_and_adam, mixed_precision, set_rate
-from ..signal_model import Floats, Term, sum_terms
+from ..data.dataset import Stretch
+from ..fit.optimisers import matrix_and_adam, mixed_precision, set_rate
 from .network import AHEAD, BEHIND, SignalNetwork
+from .signal_model import Floats, Term, sum_terms
 
 WINDOWS, SAMPLES = 48, 258
 MAX_PASSES = 20

@@ -11,15 +11,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ...analysis.sequence import decode, encode
 from ...engine.errors import InputError, UsageError
-from ...engine.fastx import read_fastx
-from ...engine.files import building_folder
-from ...engine.version import __version__
-from ..dataset import NEVER_HELD_OUT, Stretch, write_description, write_stretches
-from ..sampling import BAND, CONTEXT
-from ..sequence import decode, encode
-from ..signal_model import SignalModel
+from ...engine.support.fastx import read_fastx
+from ...engine.support.files import building_folder
+from ...engine.support.version import __version__
+from ..data.dataset import NEVER_HELD_OUT, Stretch, write_description, write_stretches
+from ..data.sampling import BAND, CONTEXT
 from . import make_simulator
+from .signal_model import SignalModel
 
 MAX_MEAN_LENGTH = 1_000_000
 BASES_A_BATCH = 400_000

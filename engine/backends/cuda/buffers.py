@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from ...model import Model
+from ...models.description import Model
 
 
 @dataclass(frozen=True)

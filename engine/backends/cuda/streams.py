@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ...decode import Posterior
+from ...decode.search import Posterior
 from ...errors import DeviceError, DeviceMemoryError, first_line
-from ...model import Model
-from ...windows import Windows
+from ...models.description import Model
+from ...signal.windows import Windows
 from ..slot import Gpu, Slot
 from .buffers import PINNED, slot_arrays
 from .kernels import Kernels, compile_kernels

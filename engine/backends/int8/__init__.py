@@ -11,10 +11,10 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from ....ext import cpu, fused
-from ...decode import Posterior
+from ...decode.search import Posterior
 from ...errors import ModelError, first_line
-from ...model import WEIGHTS, Model
-from ...windows import Windows
+from ...models.description import WEIGHTS, Model
+from ...signal.windows import Windows
 from .layout import pack_network
 
 INSTRUCTION_SETS = ("vnni512", "vnni256", "avx2", "sdot")

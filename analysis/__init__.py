@@ -1,0 +1,1 @@
+"""What starts from calls and not from signal."""

@@ -1,0 +1,81 @@
+"""Reads existing calls from FASTA or FASTQ (gzipped or not), SAM or BAM."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..engine.errors import InputError, first_line
+from ..engine.support.fastx import Record, read_fastx
+from ..engine.support.htslib import import_pysam
+
+SAM_SUFFIXES = (".bam", ".sam", ".ubam")
+CALL_SUFFIXES = (*SAM_SUFFIXES, ".fastq", ".fq", ".fasta", ".fa", ".fna")
+PLACE_TAGS = ("pi", "sp", "ts", "ns")
+"""Those that say where a call lies in the signal."""
+_UNREADABLE = re.compile(r"\.(cram|(f(ast)?[aq]|fna|sam)\.(bz2|xz|zst|zip))$", re.I)
+
+
+def call_suffix(path: Path) -> str:
+    return Path(re.sub(r"\.b?gz$", "", path.name.lower())).suffix
+
+
+def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    visited.add(folder.resolve())
+    for path in sorted(path for path in folder.iterdir() if path.name[0] != "."):
+        if not path.is_dir():
+            if call_suffix(path) in CALL_SUFFIXES or _UNREADABLE.search(path.name):
+                yield path
+        elif path.resolve() not in visited:
+            yield from _files_under(path, visited)
+
+
+def call_files(paths: Iterable[Path]) -> list[Path]:
+    """Files, and the files of calls in folders such as a run's: each once, however it is named."""
+    files: dict[Path, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+        if not (found := list(_files_under(path, set())) if path.is_dir() else [path]):
+            raise InputError(f"{path} holds no files of calls")
+        for file in found:
+            if _UNREADABLE.search(file.name):
+                raise InputError(f"cannot read {file}: convert it to BAM, or to plain or gzip text")
+            files.setdefault(file.resolve(), file)
+    return list(files.values())
+
+
+@contextmanager
+def reading_calls(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the calls in {path}: {first_line(error)}") from error
+
+
+@contextmanager
+def open_sam(path: Path) -> Iterator[Any]:
+    with reading_calls(path), import_pysam().AlignmentFile(str(path), check_sq=False) as records:
+        yield records
+
+
+def _sam_calls(path: Path) -> Iterator[Record]:
+    with open_sam(path) as records:
+        for record in records.fetch(until_eof=True):
+            if record.is_secondary or record.is_supplementary:
+                continue
+            scores = record.get_forward_qualities()
+            tags = ((tag, record.get_tag(tag)) for tag in PLACE_TAGS if record.has_tag(tag))
+            yield Record(
+                record.query_name or "",
+                record.get_forward_sequence() or "",
+                import_pysam().qualities_to_qualitystring(scores) if scores else None,
+                "".join(f"\t{tag}:{'Z' if tag == 'pi' else 'i'}:{value}" for tag, value in tags),
+            )
+
+
+def read_calls(path: Path) -> Iterator[Record]:
+    """Each read once, as it was sequenced. From SAM and BAM, its comment has the `PLACE_TAGS`."""
+    for file in call_files([path]):
+        yield from _sam_calls(file) if call_suffix(file) in SAM_SUFFIXES else read_fastx(file)

@@ -1,0 +1,71 @@
+"""Chooses between the fused kernel and ONNX Runtime on the CPU, and makes their slots."""
+
+import logging
+from contextlib import nullcontext
+from dataclasses import replace
+
+from ..errors import DeviceError, ModelError
+from ..models.description import GRAPH, SHIPPED, WEIGHTS, Model
+from ..settings import Settings
+from .int8 import INSTRUCTION_SETS, FusedSlot, runs_fused, usable_instruction_sets
+from .onnx_cpu import BATCH_WINDOWS, CpuSlot
+from .precision import check_precision, graph_in
+from .self_check import MAX_DISTANCE, distance_between, probe_windows
+from .slot import OpenSlot
+
+logger = logging.getLogger(__name__)
+
+FUSED_WINDOW_FACTOR = 4
+"""The kernel's speed does not depend on a window's length, and longer ones overlap less."""
+
+
+def _instruction_set(settings: Settings, model: Model) -> str:
+    usable = usable_instruction_sets()
+    if not runs_fused(model):
+        raise DeviceError(f"the fused INT8 kernel does not run the network of {model.name}")
+    if not usable:
+        raise DeviceError("the fused INT8 kernel needs a CPU with AVX2, or Arm's dot product")
+    name = usable[0] if settings.backend == "auto" else settings.backend
+    if name not in usable:
+        raise DeviceError(f"the {name} kernel cannot run here: use {' or '.join(usable)}")
+    if not model.path.is_relative_to(SHIPPED):
+        signal = probe_windows(model, 1).scaled()
+        expected = CpuSlot(model, model.graph).posterior(signal)
+        posterior = FusedSlot(model, name).posterior(signal)
+        if posterior.shape != expected.shape or not (
+            distance_between(posterior, expected) <= MAX_DISTANCE
+        ):
+            raise ModelError(f"in INT8, {model.path / WEIGHTS} does not score as {GRAPH} does")
+    return name
+
+
+def choose_cpu_path(settings: Settings, model: Model) -> tuple[str, str]:
+    """The back end and the precision."""
+    backend, precision = settings.backend, settings.precision
+    if backend != "onnxruntime" and precision in ("auto", "int8"):
+        try:
+            return _instruction_set(settings, model), "int8"
+        except (DeviceError, ModelError) as error:
+            if backend != "auto" or precision not in ("auto", model.precision):
+                raise
+            level = logging.WARNING if isinstance(error, ModelError) else logging.INFO
+            logger.log(level, "%s, so ONNX Runtime runs the model", error)
+    precision = model.precision if precision == "auto" else precision
+    check_precision(model, precision)
+    return "onnxruntime", precision
+
+
+def with_fused_windows(model: Model) -> Model:
+    return replace(model, window=FUSED_WINDOW_FACTOR * model.window)
+
+
+def cpu_slots(
+    backend: str, precision: str, model: Model, settings: Settings
+) -> tuple[list[OpenSlot], int]:
+    """One for each core, and the windows in a batch."""
+    slot = (
+        FusedSlot(model, backend)
+        if backend in INSTRUCTION_SETS
+        else CpuSlot(model, graph_in(model, precision))
+    )
+    return [lambda _: nullcontext(slot)] * settings.cores, settings.batch_size or BATCH_WINDOWS

@@ -1,0 +1,1 @@
+"""Turns the network's posteriors into bases and qualities."""

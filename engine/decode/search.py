@@ -1,0 +1,59 @@
+"""Turns the scores of a batch of windows into bases and qualities by frame."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...ext.crf import move_posterior
+from ...ext.search import search_crf, search_ctc
+
+DEFAULT_BEAM = 3
+BEAM_CUT = 0.01
+"""Extensions less likely than this are not tried."""
+MAX_PATHS = 1024
+MIN_QUALITY, MAX_QUALITY = 1, 50
+
+Posterior = NDArray[np.float32] | NDArray[np.uint8]
+"""[windows, frames, moves]: the probability of each move given the whole window. A GPU sends a
+CRF's as 8-bit codes of -log(p), in `ext.search.CODES_PER_NAT` steps."""
+Search = Callable[[Posterior, NDArray[np.int32]], tuple[NDArray[np.uint8], NDArray[np.float32]]]
+"""`beam_search` with its settings chosen."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Quality = scale * the decoder's own Phred score + bias."""
+
+    scale: float = 1.0
+    bias: float = 0.0
+
+    def phred(self, errors: NDArray[np.float32]) -> NDArray[np.float32]:
+        raw = np.log10(np.maximum(errors, np.float32(1e-6)))
+        return (raw * (-10 * self.scale) + self.bias).clip(MIN_QUALITY, MAX_QUALITY)
+
+
+def posterior_of(scores: NDArray[np.float32]) -> NDArray[np.float32]:
+    """From the network's scores, [windows, frames, moves]."""
+    if scores.shape[2] == 5:
+        return np.exp(scores)
+    posterior = np.empty_like(scores)
+    for window, result in zip(scores, posterior, strict=True):
+        move_posterior(window, result)
+    return posterior
+
+
+def beam_search(
+    posterior: Posterior, frames: NDArray[np.int32], width: int = DEFAULT_BEAM, paths: int = 0
+) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+    """For the first `frames` of each window: the base that starts in each frame (1-4, or 0 for
+    none), and its uncalibrated chance of being wrong. A CRF's call is edited towards the consensus
+    of `paths` paths, if any."""
+    bases = np.zeros(posterior.shape[:2], np.uint8)
+    errors = np.ones(posterior.shape[:2], np.float32)
+    if posterior.shape[2] == 5:
+        search_ctc(np.asarray(posterior, np.float32), frames, width, BEAM_CUT, bases, errors)
+    else:
+        search_crf(posterior, frames, width, BEAM_CUT, bases, errors, steady=True, paths=paths)
+    return bases, errors

@@ -1,0 +1,1 @@
+"""What a model is, which ones are shipped, and what reads each is for."""

@@ -1,0 +1,1 @@
+"""Takes batches of reads through every stage, and keeps their order."""

@@ -1,0 +1,1 @@
+"""Trims and scales raw signal, and cuts it into windows."""

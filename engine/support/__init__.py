@@ -1,0 +1,1 @@
+"""Plumbing that is not particular to any stage of a read's way."""

@@ -1,0 +1,1 @@
+"""Labels real reads, stores them, and draws batches of windows."""

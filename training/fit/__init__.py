@@ -1,0 +1,1 @@
+"""Recipes, losses, optimisers and the training loop."""
