@@ -1,8 +1,8 @@
 """Holds a run's output against its input, read by read.
 
 A read is withdrawn from the output if its file is missing, if an earlier shard has it too, or if
-the input now has other signal or metadata under its id. A call whose read has left the input is kept, as it
-could not be made again.
+the input now has other signal or metadata under its id. A call whose read has left the input is
+kept, as it could not be made again.
 """
 
 import logging
