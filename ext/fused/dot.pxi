@@ -9,7 +9,7 @@ cdef extern from *:
     #define GROUP 4
     #define vector_dot(sum, x, w) vdotq_s32((int32x4_t)sum, (int8x16_t)x, (int8x16_t)w)
     #elif defined(__AVX512VNNI__)
-    #define GROUP 16
+    #define GROUP 8  /* With more, GCC copies sums between registers, and Clang spills them. */
     #define vector_dot(sum, x, w) _mm512_dpbusd_epi32((__m512i)sum, (__m512i)x, (__m512i)w)
     #elif defined(__AVXVNNI__)
     #define GROUP 6
