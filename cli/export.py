@@ -1,6 +1,5 @@
 """catcaller export"""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -27,32 +26,17 @@ def export(
     tier: Annotated[str, Option(hidden=True)] = "custom",
 ) -> None:
     """Write a model folder, and check it against PyTorch."""
-    from ..engine.models.description import RESCALER, SIGNAL_MODEL
-    from ..export.folder import export_model
-    from ..export.graph import rescaler_to_onnx
-    from ..export.sources import load_source
-    from ..training.data.corpus import Corpus
-    from ..training.fit.recipe import Recipe
-    from ..training.fit.rescaler_fit import fit_rescaler
-    from ..training.fit.validation import label_texts
+    from ..export import workflow
 
-    loaded = load_source(source)
-    if dataset is None and loaded.folder and (loaded.folder / SIGNAL_MODEL).exists():
-        logger.info("checking against simulated reads; give --dataset to use real ones")
-        dataset = loaded.folder / SIGNAL_MODEL
-    if dataset:
-        batch = Corpus(
-            [dataset], Recipe(loaded.network.config, window_frames=loaded.trained_frames)
-        ).validation_batch()
-        loaded = replace(loaded, signal=batch.signal.numpy(), labels=label_texts(batch))
-    if rescaler_data:
-        logger.info("fitting the correction for short reads, which takes about a minute")
-        rescaler = fit_rescaler(
-            rescaler_data, loaded.network.config, loaded.suitability, loaded.scaling
-        )
-        files = loaded.pore_files | {RESCALER: rescaler_to_onnx(rescaler)}
-        loaded = replace(loaded, pore_files=files)
-    exported = export_model(loaded, output, precision, name, tier)
+    exported = workflow.export(
+        source,
+        output,
+        precision=precision,
+        name=name,
+        tier=tier,
+        dataset=dataset,
+        rescaler_data=rescaler_data or (),
+    )
     for kind, identity in exported.identities.items():
         cost = exported.identities["fp32"] - identity
         logger.info(
