@@ -19,7 +19,8 @@ from catcaller.engine import Basecaller, Call, Read, open_reads
 from catcaller.engine.calls import PHRED_LETTERS
 from catcaller.engine.finish.align import load_aligner
 from catcaller.engine.finish.barcodes import reverse_complement
-from catcaller.engine.models.description import Model, find_models
+from catcaller.engine.models.catalogue import find_models
+from catcaller.engine.models.description import Model
 from catcaller.engine.settings import Options
 from catcaller.export.folder import CONSENSUS_PATHS
 from catcaller.training.data.labels import MAX_GAP

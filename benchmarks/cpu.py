@@ -17,7 +17,8 @@ import h5py
 import numpy as np
 from catcaller.engine import Basecaller, Read, open_reads
 from catcaller.engine.backends.int8 import usable_instruction_sets
-from catcaller.engine.models.description import WEIGHTS, Model, find_models
+from catcaller.engine.models.catalogue import find_models
+from catcaller.engine.models.description import WEIGHTS, Model
 from catcaller.ext.search import search_ctc
 from common import CATCALLER, TRAIN, Usage, require_data, show, timed, write_pod5
 from fast_ctc_decode import beam_search

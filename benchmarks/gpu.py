@@ -30,7 +30,8 @@ from catcaller.engine.backends.self_check import probe_windows
 from catcaller.engine.backends.torch_network import load_network
 from catcaller.engine.calls import Call
 from catcaller.engine.finish.align import load_aligner
-from catcaller.engine.models.description import Model, shipped_models
+from catcaller.engine.models.catalogue import shipped_models
+from catcaller.engine.models.description import Model
 from catcaller.engine.readers import ReaderProcess, find_parts
 from catcaller.engine.runs.job import Hooks
 from catcaller.engine.runs.stream import call_to_stream

@@ -21,7 +21,7 @@ from catcaller.engine import Basecaller, open_reads
 from catcaller.engine.backends.torch_network import load_network
 from catcaller.engine.decode.search import posterior_of
 from catcaller.engine.finish.align import load_aligner
-from catcaller.engine.models.description import find_models
+from catcaller.engine.models.catalogue import find_models
 from catcaller.export.folder import export_model
 from catcaller.export.sources import load_source
 from catcaller.network import NetworkConfig

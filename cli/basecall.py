@@ -26,7 +26,7 @@ from ..engine import (
     basecall_run,
 )
 from ..engine.decode.search import DEFAULT_BEAM
-from ..engine.models.description import shipped_models
+from ..engine.models.catalogue import shipped_models
 from ..engine.readers import ReaderProcess, find_parts
 from ..engine.runs.job import Hooks
 from ..engine.runs.manifest import status_of

@@ -10,8 +10,8 @@ from typer import Argument, Context, Exit, Option
 
 from ..engine import Basecaller, InputError, Read, Settings, Skipped, UsageError, open_reads
 from ..engine.finish.align import load_aligner
+from ..engine.models.catalogue import find_models, nearest_model
 from ..engine.models.chemistry import Suitability
-from ..engine.models.description import find_models, nearest_model
 from ..engine.readers import log_skipped
 from . import options
 from .console import SKIPPED_INPUT, logger, progress_bar

@@ -8,8 +8,9 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from ..engine import OutputError, Settings, UsageError
+from ..engine.models.catalogue import find_models, nearest_model
 from ..engine.models.chemistry import Suitability
-from ..engine.models.description import SIGNAL_MODEL, find_models, nearest_model
+from ..engine.models.description import SIGNAL_MODEL
 from . import options
 from .console import logger, progress_bar
 

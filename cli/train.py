@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ..engine import Settings, UsageError
-from ..engine.models.description import find_models
+from ..engine.models.catalogue import find_models
 from . import options
 from .console import logger, progress_bar
 

@@ -24,8 +24,9 @@ from .calls import Call
 from .decode.search import Search, beam_search
 from .errors import Cancelled, SkippedInput, UsageError
 from .finish import Finisher
+from .models.catalogue import SHIPPED, find_models
 from .models.chemistry import Chemistry
-from .models.description import SHIPPED, Model, find_models
+from .models.description import Model
 from .pipeline.flow import Called, Heartbeat, Pipeline
 from .pipeline.routing import ModelChoice
 from .pipeline.tally import Progress, Tally

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .decode.search import MAX_QUALITY, MIN_QUALITY
+from .models.qualities import MAX_QUALITY, MIN_QUALITY
+from .models.signal_rules import MED_MAD
 from .reads import Read
-from .signal.scaling import MED_MAD
 
 QSCORE_SKIPPED_BASES = 60
 PHRED_LETTERS = bytes((quality + 33) % 256 for quality in range(256))

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypedDict
 
-from .decode.search import DEFAULT_BEAM, MAX_PATHS
+from .decode.search import DEFAULT_BEAM
 from .errors import UsageError
+from .models.description import MAX_PATHS
 from .support.arguments import check_fields
 
 MAX_BEAM = 128

@@ -1,7 +1,7 @@
 """The model card."""
 
-from ..engine.decode.search import Calibration
 from ..engine.models.description import SIGNAL_MODEL, Model
+from ..engine.models.qualities import Calibration
 
 
 def model_card(model: Model, parameters: int, identities: dict[str, float]) -> str:

@@ -11,10 +11,10 @@ import torch
 from numpy.typing import NDArray
 
 from ..engine.backends.torch_network import build_network, load_network
-from ..engine.decode.search import Calibration
+from ..engine.models.catalogue import find_models
 from ..engine.models.chemistry import Suitability
-from ..engine.models.description import find_models
-from ..engine.signal.scaling import MED_MAD
+from ..engine.models.qualities import Calibration
+from ..engine.models.signal_rules import MED_MAD
 from ..network import Network, NetworkConfig
 from ..training.fit.checkpoints import LATEST, Checkpoint, load_tensors
 from .published import convert_published

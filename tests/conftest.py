@@ -11,7 +11,8 @@ import torch
 from catcaller.analysis.call_files import read_calls
 from catcaller.analysis.sequence import decode, encode
 from catcaller.engine import Basecaller, open_reads
-from catcaller.engine.models.description import SIGNAL_MODEL, find_models
+from catcaller.engine.models.catalogue import find_models
+from catcaller.engine.models.description import SIGNAL_MODEL
 from catcaller.training.simulation import make_simulator
 from catcaller.training.simulation.signal_model import (
     QUANTILES,

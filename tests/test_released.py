@@ -1,15 +1,14 @@
 """What each release stored still opens. `released/VERSION` was written by that version."""
 
 import hashlib
-import json
+import re
 import shutil
 from dataclasses import replace
-from threading import Event
 
 import pytest
 from catcaller.analysis.sequence import decode
-from catcaller.engine import Basecaller, Cancelled, Manifest, OutputError, Settings, basecall_run
-from catcaller.engine.models.description import find_models
+from catcaller.engine import Basecaller, Manifest, ModelError, OutputError, Settings, basecall_run
+from catcaller.engine.models.catalogue import find_models
 from catcaller.training.data.corpus import Corpus
 from catcaller.training.data.dataset import Dataset
 from catcaller.training.fit.checkpoints import Checkpoint
@@ -18,7 +17,6 @@ from helpers import EXAMPLE, ROOT, catcaller, folder_records, identity, in_proce
 
 RELEASED = ROOT / "tests" / "released" / "0.1.0"
 FIRST_MODEL = "dna_r9.4.1_catcaller_fast@v0.1.0"
-SECOND_MODELS = [f"dna_r9.4.1_catcaller_{tier}@v0.2.0" for tier in ("fast", "hac")]
 
 
 def test_a_dataset_opens(truths):
@@ -47,40 +45,34 @@ def test_a_training_run_resumes_and_exports(tmp_path, version):
     assert find_models(tmp_path / "model")[0].scaling == "med_mad"
 
 
-@pytest.mark.parametrize("name", [FIRST_MODEL, *SECOND_MODELS])
-def test_a_model_calls_the_reads_of_its_signal_model(tmp_path, name):
-    (model,) = find_models(name)
-    in_process("simulate", model.path / "signal_model.npz", "-n", 1, "-o", tmp_path / "reads")
-    with Basecaller(name, device="cpu") as caller:
-        (call,) = caller.call(tmp_path / "reads")
+def test_a_signal_model_gives_reads_that_can_be_called(tmp_path, caller):
+    in_process("simulate", RELEASED / "signal_model.npz", "-n", 1, "-o", tmp_path / "reads")
+    (call,) = caller.call(tmp_path / "reads")
     assert identity(call.sequence, (tmp_path / "reads/truth.fasta").read_text().split()[-1]) > 0.8
 
 
-@pytest.mark.parametrize("name", SECOND_MODELS)
-def test_a_model_keeps_the_digest_that_run_folders_know_it_by(name):
-    (model,) = find_models(name)
+def test_a_model_opens_by_path_and_keeps_its_digest(example_reads):
+    with Basecaller(RELEASED / "model", device="cpu", threads=1) as caller:
+        (call,), (model,) = caller.call(example_reads[0]), caller.models
     stored = b"".join((model.path / file).read_bytes() for file in ("model.toml", "model.onnx"))
+    assert (call.model, call.scaling) == (FIRST_MODEL, "med_mad")
+    assert call.sequence
     assert model.sha256 == hashlib.sha256(stored).hexdigest()
+    with pytest.raises(ModelError, match="not shipped with this version: use fast"):
+        find_models(FIRST_MODEL)
 
 
-@pytest.mark.parametrize("warm", [False, True])
-def test_a_run_goes_on_with_the_model_that_it_began_with(tmp_path, caller, warm):
-    first, stop = Settings(FIRST_MODEL, device="cpu"), Event()
-    stop.set()
-    with pytest.raises(Cancelled):
-        basecall_run(EXAMPLE, tmp_path / "broken", first, cancel=stop)
-    description = tmp_path / "broken/.catcaller/run.json"
-    stored = json.loads(description.read_text())
-    del stored["settings"]["consensus"]
-    description.write_text(json.dumps(stored))
-    with pytest.raises(OutputError, match=r"other settings \(consensus\)"):
-        basecall_run(EXAMPLE, tmp_path / "broken", Settings(device="cpu", consensus=32))
-    manifest = basecall_run(
-        EXAMPLE, tmp_path / "broken", caller if warm else Settings(device="cpu")
-    )
-    basecall_run(EXAMPLE, tmp_path / "whole", first)
-    assert list(manifest.settings["models"]) == [FIRST_MODEL] != [caller.models[0].name]
-    assert folder_records(tmp_path / "broken") == folder_records(tmp_path / "whole")
+def test_a_run_whose_model_is_gone_finishes_with_the_current_one(tmp_path, caller, caplog):
+    run, current = tmp_path / "calls", caller.models[0].name
+    basecall_run(EXAMPLE, run, Settings(RELEASED / "model", device="cpu", threads=1), shard=(1, 2))
+    with pytest.raises(OutputError, match=r"other settings \(models\)"):
+        basecall_run(EXAMPLE, run, Settings("hac", device="cpu", threads=1), shard=(2, 2))
+    manifest = basecall_run(EXAMPLE, run, caller, shard=(2, 2))
+    assert re.search(f"began with {FIRST_MODEL}.*called by {current}", caplog.text)
+    listed = [list(manifest.settings[key]) for key in ("earlier_models", "models")]
+    assert (listed, manifest.counts.called_reads) == ([[FIRST_MODEL], [current]], 12)
+    groups = {re.search(r"RG:Z:\S*?_(dna\S*)", record)[1] for record in folder_records(run)}
+    assert groups == {FIRST_MODEL, current}
 
 
 def stored_run(tmp_path, name):

@@ -43,10 +43,7 @@ def load_gpu_backend(name: str) -> GpuBackend:
 
 def batch_for_memory(free_bytes: int, model: Model, streams: int, value_bytes: int) -> int:
     """From a generous estimate of a frame's activations. Running out only halves the batch."""
-    attention = 2 * model.network["attention_heads"] * (model.network["span"] or model.frames)
-    frame_bytes = (
-        value_bytes * (24 * model.network["width"] + attention) + 9 * model.scores_per_frame
-    )
+    frame_bytes = value_bytes * model.activations + 9 * model.scores_per_frame
     fitting = int(MEMORY_SHARE * free_bytes / (streams * model.frames * frame_bytes))
     # A power of two, so that a little less free memory does not call for a new engine.
     return 1 << max(min(fitting, MAX_BATCH_SAMPLES // model.window), 1).bit_length() - 1

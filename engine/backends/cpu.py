@@ -5,7 +5,8 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from ..errors import DeviceError, ModelError
-from ..models.description import GRAPH, SHIPPED, WEIGHTS, Model
+from ..models.catalogue import SHIPPED
+from ..models.description import GRAPH, WEIGHTS, Model
 from ..settings import Settings
 from .int8 import INSTRUCTION_SETS, FusedSlot, runs_fused, usable_instruction_sets
 from .onnx_cpu import BATCH_WINDOWS, CpuSlot

@@ -1,7 +1,6 @@
 """Turns the scores of a batch of windows into bases and qualities by frame."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,26 +11,12 @@ from ...ext.search import search_crf, search_ctc
 DEFAULT_BEAM = 3
 BEAM_CUT = 0.01
 """Extensions less likely than this are not tried."""
-MAX_PATHS = 1024
-MIN_QUALITY, MAX_QUALITY = 1, 50
 
 Posterior = NDArray[np.float32] | NDArray[np.uint8]
 """[windows, frames, moves]: the probability of each move given the whole window. A GPU sends a
 CRF's as 8-bit codes of -log(p), in `ext.search.CODES_PER_NAT` steps."""
 Search = Callable[[Posterior, NDArray[np.int32]], tuple[NDArray[np.uint8], NDArray[np.float32]]]
 """`beam_search` with its settings chosen."""
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """Quality = scale * the decoder's own Phred score + bias."""
-
-    scale: float = 1.0
-    bias: float = 0.0
-
-    def phred(self, errors: NDArray[np.float32]) -> NDArray[np.float32]:
-        raw = np.log10(np.maximum(errors, np.float32(1e-6)))
-        return (raw * (-10 * self.scale) + self.bias).clip(MIN_QUALITY, MAX_QUALITY)
 
 
 def posterior_of(scores: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..calls import Barcode, Call
 from ..errors import UsageError
+from ..models.catalogue import find_models
 from ..reads import UNKNOWN_RUN, Read, RunInfo
 from ..settings import Settings
 from .adapters import front_adapter_end, rear_adapter_length
@@ -25,6 +26,7 @@ class Finisher:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.kit = load_kit(settings.kit, settings.barcode_sequences) if settings.kit else None
+        self._rules = {model.name: model.signal for model in find_models(settings.model)}
         self._samples = None
         for note in self.kit.notes if self.kit else ():
             logger.warning("%s", note)
@@ -104,7 +106,11 @@ class Finisher:
         return (found, start, end) if start < end else (found, 0, len(sequence))
 
     def __call__(self, call: Call, read: Read) -> list[Call]:
-        parts = split_call(call, read.signal) if self._settings.split else [call]
+        parts = (
+            split_call(call, read.signal, self._rules[call.model])
+            if self._settings.split
+            else [call]
+        )
         return [self._finish(part) for part in parts]
 
     def _finish(self, call: Call) -> Call:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..calls import Call
-from ..signal.scaling import OPEN_PORE_LEVEL
+from ..models.signal_rules import SignalRules
 from .adapters import RAPID_REACH, front_adapter_end
 
 MIN_CHILD_BASES = 50
@@ -16,8 +16,7 @@ SPIKE_GAP = 200
 """Open-pore samples closer than this belong to one spike."""
 MIN_SPIKE_SAMPLES = 2
 CLEAR_SAMPLES = 8
-CLEAR_LEVEL = 6.0
-"""An opening this long and this high is a strand's end, even if no adapter can be made out."""
+"""A clear opening this long is a strand's end, even if no adapter can be made out."""
 LONG_SAMPLES = 20
 """So is a lower one this long: two molecules at unlike levels widen the read's deviation."""
 
@@ -26,10 +25,11 @@ def child_id(parent_id: str, number: int) -> str:
     return str(UUID(bytes=hashlib.sha256(f"{parent_id}{number}".encode()).digest()[:16], version=4))
 
 
-def split_call(call: Call, signal: NDArray[np.int16]) -> list[Call]:
+def split_call(call: Call, signal: NDArray[np.int16], rules: SignalRules) -> list[Call]:
     """`signal` is the whole read's. The bases called in an opening belong to neither child."""
     called = signal[call.signal_start : call.signal_end]
-    threshold = int(call.shift + OPEN_PORE_LEVEL * call.scale)
+    threshold = int(call.shift + rules.open_pore * call.scale)
+    clear_level = call.shift + rules.clear_opening * call.scale
     if len(call.sequence) < 2 * MIN_CHILD_BASES or called.max() <= threshold:
         return [call]
     high = np.flatnonzero(called > threshold)
@@ -41,9 +41,7 @@ def split_call(call: Call, signal: NDArray[np.int16]) -> list[Call]:
         before, after = np.searchsorted(base_starts, (spike[0], spike[-1] + 1)).tolist()
         if min(before - first, len(call.sequence) - after) < MIN_CHILD_BASES:
             continue
-        clear = (
-            np.count_nonzero(called[spike] > call.shift + CLEAR_LEVEL * call.scale) >= CLEAR_SAMPLES
-        )
+        clear = np.count_nonzero(called[spike] > clear_level) >= CLEAR_SAMPLES
         if (
             clear
             or len(spike) >= LONG_SAMPLES

@@ -1,38 +1,44 @@
-"""Model folders: their description, and the ones that are shipped."""
+"""What the engine knows of a model, whatever its network, and how a model folder gives that."""
 
 import hashlib
 import re
 import tomllib
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ..decode.search import MAX_PATHS, Calibration
 from ..errors import ModelError, first_line
-from ..signal.scaling import SCALINGS
 from .chemistry import Suitability
+from .qualities import Calibration
+from .signal_rules import SCALINGS, SignalRules
 
 FORMAT_VERSION = 3
 DESCRIPTION, GRAPH, WEIGHTS, CARD = "model.toml", "model.onnx", "weights.safetensors", "README.md"
 SIGNAL_MODEL, RESCALER = "signal_model.npz", "rescaler.onnx"
 INPUT, OUTPUT = "signal", "scores"
-SHIPPED = Path(__file__).resolve().parents[2] / "models"
-DEFAULT_PORE = "r9.4.1"
+MAX_PATHS = 1024
 NAME_PATTERN = r"[a-z0-9_.]+@v\d+\.\d+\.\d+"
 """The shape that downstream tools recognise in a read group."""
 
 
+def _activations(table: dict[str, Any]) -> int:
+    network = table["network"]
+    keys = network["span"] or table["window"] // table["stride"]
+    return 24 * network["width"] + 2 * network["attention_heads"] * keys
+
+
 @dataclass(frozen=True)
 class Model:
+    """It holds no graph or weights, so it is cheap to send to another process."""
+
     path: Path
     name: str
     tier: str
     suitability: Suitability
     precision: str
     head: str
-    scaling: str
+    signal: SignalRules
     rescaler: bool
     """Whether a second, tiny graph corrects the scaling of short reads."""
     consensus: int
@@ -43,8 +49,11 @@ class Model:
     length_step: int
     """The graph takes windows of any multiple of this, up to `window`. All are in samples."""
     scores_per_frame: int
+    activations: int
+    """A generous count of the values that the network holds at once for each frame."""
     calibration: Calibration
     network: dict[str, Any]
+    """For the back ends that run the network from its weights. No other stage reads it."""
     training: dict[str, Any]
 
     @classmethod
@@ -54,9 +63,11 @@ class Model:
             if table["format_version"] > FORMAT_VERSION:
                 raise ModelError(f"{path} was made by a newer CATCaller: upgrade to use it")
             sizes = ("stride", "window", "overlap", "length_step", "scores_per_frame")
-            plain = ("name", "tier", "precision", "head", "scaling", "network", "training")
+            plain = ("name", "tier", "precision", "head", "network", "training")
             values: dict[str, Any] = {key: table[key] for key in plain}
             values |= {key: int(table[key]) for key in sizes}
+            values["signal"] = SignalRules(table["scaling"])
+            values["activations"] = _activations(table)
             values["rescaler"] = table.get("rescaler", False)
             values["consensus"] = int(table.get("consensus", 0))
             scale, bias = (float(table["calibration"][key]) for key in ("scale", "bias"))
@@ -87,22 +98,19 @@ class Model:
         return model
 
     @property
-    def family(self) -> str:
-        return self.name.partition("@")[0]
-
-    @property
-    def version(self) -> tuple[int, ...]:
-        return tuple(map(int, self.name.partition("@v")[2].split(".")))
+    def scaling(self) -> str:
+        return self.signal.scaling
 
     @property
     def frames(self) -> int:
         return self.window // self.stride
 
-    @cached_property
+    @property
     def graph(self) -> bytes:
+        """In ONNX, from `INPUT` to `OUTPUT`."""
         return (self.path / GRAPH).read_bytes()
 
-    @cached_property
+    @property
     def rescaler_graph(self) -> bytes:
         return (self.path / RESCALER).read_bytes() if self.rescaler else b""
 
@@ -116,33 +124,3 @@ class Model:
         """Of all that decides a call: the description, then the graphs."""
         description = (self.path / DESCRIPTION).read_bytes()
         return hashlib.sha256(description + self.graph + self.rescaler_graph).hexdigest()
-
-
-def shipped_models() -> list[Model]:
-    """The default pore's come first, and the newest version of each."""
-    models = (Model.load(path.parent) for path in SHIPPED.glob(f"*/{DESCRIPTION}"))
-    newest = sorted(models, key=lambda model: model.version, reverse=True)
-    return sorted(newest, key=lambda model: (model.suitability.pore != DEFAULT_PORE, model.family))
-
-
-def _newest(models: list[Model]) -> list[Model]:
-    """Earlier versions stay for those who name them, and for the runs that began with them."""
-    return [next(group) for _, group in groupby(models, lambda model: model.family)]
-
-
-def find_models(name: str | Path) -> list[Model]:
-    """The models of a tier, the default one first; or those named, with commas; or a folder's."""
-    shipped = shipped_models()
-    if tier := [model for model in _newest(shipped) if model.tier == name]:
-        return tier
-    names = name.split(",") if isinstance(name, str) else []
-    if (named := [model for model in shipped if model.name in names]) and len(named) == len(names):
-        return named
-    if Path(name).is_dir():
-        return [Model.load(Path(name).resolve())]
-    tiers = ", ".join(sorted({model.tier for model in shipped}))
-    raise ModelError(f"'{name}' is neither a model folder nor a shipped model ({tiers})")
-
-
-def nearest_model(models: list[Model], pore: str | None) -> Model:
-    return next((model for model in models if model.suitability.pore == pore), models[0])

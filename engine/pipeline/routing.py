@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..calls import Call
+from ..models.catalogue import nearest_model
 from ..models.chemistry import Chemistry
-from ..models.description import Model, nearest_model
+from ..models.description import Model
 from ..reads import Read, SignalSample, Skipped
 
 logger = logging.getLogger(__name__)

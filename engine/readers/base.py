@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, first_line
+from ..models.signal_rules import QUANTILE
 from ..reads import UNKNOWN_RUN, Read, RunInfo, SignalSample, Skipped
-from ..signal.scaling import QUANTILE, measure_signal
+from ..signal.scaling import measure_signal
 
 MAX_READ_SAMPLES = 500_000_000
 """Ten times the longest read on record. A greater length is taken for damage."""

@@ -10,7 +10,7 @@ from typing import Any
 from ..basecaller import Basecaller
 from ..errors import InputError, OutputError
 from ..finish.kits import load_kit
-from ..models.description import find_models, shipped_models
+from ..models.catalogue import find_models, successor_of
 from ..readers import Part
 from ..reads import Skipped
 from ..settings import Settings
@@ -110,7 +110,8 @@ def describe(
             run |= {"shards": shards, "inputs": [], "plan": []}
         else:
             # A setting that is newer than the folder has None as its default.
-            began = stored["settings"]
+            run = _with_successors(stored, wanted["models"])
+            began = run["settings"]
             if differing := [key for key, now in wanted.items() if began.get(key) != now]:
                 raise OutputError(
                     f"{folder.path} holds a run with other settings ({', '.join(differing)}): "
@@ -120,13 +121,19 @@ def describe(
                 held = f"of {stored['shards']} shards, not {shards}"
                 held = held if stored["shards"] > 1 else "without shards or a scheduler"
                 raise OutputError(f"{folder.path} holds a run {held}: finish it as it began")
-            run = upgrade_description(folder, stored, find_models(settings.model))
+            run = upgrade_description(folder, run, find_models(settings.model))
             upgrade_shards(folder, run)
             if lacking := _left_out(folder, run, inputs, parts):
                 raise OutputError(
                     f"{folder.path} holds a run with other settings (inputs): it has the reads of "
                     f"{lacking}, so give those too, or choose a new folder"
                 )
+        if earlier := run["settings"].get("earlier_models"):
+            logger.warning(
+                "the run began with %s, which is no longer shipped: any reads left are called "
+                "by %s, in a read group of their own",
+                *(" and ".join(names) for names in (earlier, wanted["models"])),
+            )
         is_dealt = any(Share._make(share).shard != UNDEALT for share in run["plan"])
         if run["shards"] > 1 and not (is_dealt and set(run["inputs"]) <= set(inputs)):
             run = run | {"plan": list(map(list, deal(folder, parts, run["shards"])))}
@@ -136,16 +143,16 @@ def describe(
     return run
 
 
-def with_models_of(folder: RunFolder, settings: Settings) -> Settings:
-    """A run that began with a tier goes on with the models that the tier had then."""
-    stored = folder.read_description()
-    began = list(stored["settings"]["models"]) if stored else []
-    tier = {model.name for model in shipped_models() if model.tier == settings.model}
-    current = [model.name for model in find_models(settings.model)]
-    if began and began != current and tier.issuperset(began):
-        logger.info("going on with %s, with which the run began", " and ".join(began))
-        return replace(settings, model=",".join(began))
-    return settings
+def _with_successors(run: dict[str, Any], models: dict[str, str]) -> dict[str, Any]:
+    """A run whose models are no longer shipped goes on with those that took their places."""
+    settings = run["settings"]
+    retired = {name: sha256 for name, sha256 in settings["models"].items() if name not in models}
+    successors = [successor_of(name) for name in retired]
+    if not retired or not all(each and models.get(each.name) == each.sha256 for each in successors):
+        return run
+    earlier = settings.get("earlier_models", {}) | retired
+    run = {key: value for key, value in run.items() if key != "consensus"}
+    return run | {"settings": settings | {"models": models, "earlier_models": earlier}}
 
 
 def with_consensus_of(folder: RunFolder, caller: Basecaller) -> Settings:

@@ -29,7 +29,8 @@ class Manifest:
     command: str
     inputs: list[str]
     settings: dict[str, Any]
-    """With each model's name and SHA-256 under "models"."""
+    """With each model's name and SHA-256 under "models", and under "earlier_models" those that
+    the run began with, if they are no longer shipped."""
     devices: list[str]
     seconds: float
     """Spent calling, summed over attempts and shards."""

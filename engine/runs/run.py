@@ -12,14 +12,14 @@ from typing import Any
 
 from ..basecaller import Basecaller
 from ..errors import UsageError
-from ..models.description import find_models
+from ..models.catalogue import find_models
 from ..pipeline.tally import Progress
 from ..readers import PathLike, find_parts
 from ..readers.discovery import as_paths, find_files, refuse_models
 from ..settings import Settings
 from ..support.arguments import check_callbacks, check_type, wrong_type
 from .cluster import connect, run_on_cluster
-from .description import describe, with_consensus_of, with_models_of
+from .description import describe, with_consensus_of
 from .ending import end_run
 from .folder import RunFolder
 from .job import Hooks, Job, output_errors
@@ -90,22 +90,21 @@ def basecall_run(
     if output == "":
         raise UsageError("the run folder's name is empty")
     job = job or Job()
-    asked = caller.settings if isinstance(caller, Basecaller) else caller or Settings()
-    job.check(asked)
+    settings = caller.settings if isinstance(caller, Basecaller) else caller or Settings()
+    job.check(settings)
     _check_way_of_running(job, watch, idle_seconds, shard, scheduler)
     paths = [Path(os.path.abspath(path)) for path in as_paths(inputs)]  # noqa: PTH100  (links keep their names)
     if watch:
         refuse_models(paths)
     parts = find_files(paths) if watch else find_parts(paths)
     folder = RunFolder(Path(output).resolve())
-    settings = with_models_of(folder, asked)
     with ExitStack() as stack:
         client, local = None, None
         shards = int(shard[1]) if shard else 1
         if scheduler:
             client = stack.enter_context(connect(scheduler))
             shards = shards_for_cluster(parts, len(client.nthreads()))
-        elif isinstance(caller, Basecaller) and settings is asked:
+        elif isinstance(caller, Basecaller):
             local = caller
         else:
             local = stack.enter_context(Basecaller.from_settings(settings))

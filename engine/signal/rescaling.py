@@ -10,7 +10,7 @@ from ...ext.rescaler import Rescaler
 from ..errors import ModelError, first_line
 from ..models.description import RESCALER, Model
 from ..reads import Read
-from .scaling import SIGNAL_LIMIT, Scaling, measure_signal, moving_part
+from .scaling import Scaling, measure_signal, moving_part
 
 SHORTEST_READ, LONGEST_READ = 400, 10_000
 """In samples, after trimming. A longer read's own quantiles are as good as the correction."""
@@ -51,18 +51,18 @@ def load_rescaler(model: Model) -> Rescaler:
 
 class Scaler:
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._rules = model.signal
         self._rescaler = load_rescaler(model) if model.rescaler else None
 
     def measure(self, read: Read) -> Scaling:
         signal = read.signal
-        rough = measure_signal(signal, self._model.scaling)
+        rough = measure_signal(signal, self._rules.scaling, self._rules.open_pore)
         if not (self._rescaler and SHORTEST_READ <= rough.end - rough.start <= LONGEST_READ):
             return rough
         # It has never seen a blockage, and a short one would throw it far off.
         if len(dna := moving_part(signal, rough)) < SHORTEST_READ:
             return rough
-        shift, log_scale = self._rescaler(dna, rough.shift, rough.scale, SIGNAL_LIMIT)
+        shift, log_scale = self._rescaler(dna, rough.shift, rough.scale, self._rules.limit)
         return replace(
             rough, shift=rough.shift + shift * rough.scale, scale=rough.scale * math.exp(log_scale)
         )

@@ -6,15 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ext.scaling import copy_moving, measure, shift_and_scale
+from ..models.signal_rules import OPEN_PORE_LEVEL, QUANTILE, SIGNAL_LIMIT
 
-SCALINGS = QUANTILE, MED_MAD = "quantile", "med_mad"
-"""The median moves with a read's composition twice as far as the outer quantiles do, and five
-times as far on R10.4.1. Training uses quantiles; `MED_MAD` is for the models that were not."""
-SIGNAL_LIMIT = 5.0
-"""Scaled signal is clipped here. DNA stays within 3, and spikes would overflow FP16."""
 DNA_LIMIT = 3.2
 """Further than this from the shift, a sample is a spike."""
-OPEN_PORE_LEVEL = 4.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +29,10 @@ def scale_signal(
     signal: NDArray[np.int16],
     shift: np.float32 | NDArray[np.float32],
     scale: np.float32 | NDArray[np.float32],
+    limit: float = SIGNAL_LIMIT,
 ) -> NDArray[np.float32]:
     scaled = (signal - shift) / scale
-    return scaled.clip(-SIGNAL_LIMIT, SIGNAL_LIMIT, out=scaled)
+    return scaled.clip(-limit, limit, out=scaled)
 
 
 def rescaled(values: NDArray[np.floating], method: str) -> NDArray[np.float32]:
@@ -46,8 +42,10 @@ def rescaled(values: NDArray[np.floating], method: str) -> NDArray[np.float32]:
     return ((values * unit - shift) / (scale or unit)).astype(np.float32)
 
 
-def measure_signal(signal: NDArray[np.int16], method: str) -> Scaling:
-    return Scaling(*measure(signal, method == QUANTILE, OPEN_PORE_LEVEL))
+def measure_signal(
+    signal: NDArray[np.int16], method: str, open_pore: float = OPEN_PORE_LEVEL
+) -> Scaling:
+    return Scaling(*measure(signal, method == QUANTILE, open_pore))
 
 
 def moving_part(signal: NDArray[np.int16], scaling: Scaling) -> NDArray[np.int16]:

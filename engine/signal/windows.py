@@ -43,7 +43,8 @@ class Windows:
         for signal, scaling, frames in zip(
             self.signal, self.scaling, self.frames.tolist(), strict=True
         ):
-            yield scale_signal(signal[: -(-frames * model.stride // step) * step], *scaling)
+            samples = -(-frames * model.stride // step) * step
+            yield scale_signal(signal[:samples], scaling[0], scaling[1], model.signal.limit)
 
 
 def count_windows(frames: int, model: Model) -> int:

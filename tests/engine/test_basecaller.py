@@ -251,7 +251,7 @@ def test_each_reads_chemistry_picks_its_model_within_the_tier(
         description.write_text(
             text.replace("speed = 450", "speed = 400") if pore == "r10.4.1" else text
         )
-    monkeypatch.setattr("catcaller.engine.models.description.SHIPPED", tmp_path / "models")
+    monkeypatch.setattr("catcaller.engine.models.catalogue.SHIPPED", tmp_path / "models")
     for number, cell in enumerate(("FLO-MIN114", "FLO-MIN106", "FLO-MIN111", "FLO-PRO114M")):
         write_pod5(
             tmp_path / "in" / f"{number}.pod5",

@@ -9,7 +9,8 @@ import pytest
 import torch
 from catcaller.engine import Basecaller, ModelError, UsageError
 from catcaller.engine.backends.onnx_cpu import CpuNetwork
-from catcaller.engine.models.description import Model, shipped_models
+from catcaller.engine.models.catalogue import shipped_models
+from catcaller.engine.models.description import Model
 from catcaller.export import folder
 from catcaller.export.sources import load_source
 from catcaller.network import PRESETS, Network

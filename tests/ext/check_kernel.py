@@ -41,7 +41,8 @@ def random_networks():
 
 
 def shipped_networks():
-    from catcaller.engine.models.description import WEIGHTS, find_models
+    from catcaller.engine.models.catalogue import find_models
+    from catcaller.engine.models.description import WEIGHTS
     from safetensors.numpy import load_file
 
     for tier in ("fast", "hac"):

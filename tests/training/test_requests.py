@@ -8,7 +8,7 @@ from catcaller.analysis.call_files import read_calls
 from catcaller.cli.options import Command
 from catcaller.cli.prepare import prepare
 from catcaller.engine import InputError, RecordFormat, UsageError, open_reads
-from catcaller.engine.decode.search import Calibration
+from catcaller.engine.models.qualities import Calibration
 from catcaller.export.sources import load_source
 from catcaller.training.data.dataset import Dataset
 from catcaller.training.data.pores import load_pore_table

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ...engine.errors import InputError, first_line
 from ...engine.models.chemistry import Suitability
-from ...engine.signal.scaling import MED_MAD, QUANTILE
+from ...engine.models.signal_rules import MED_MAD, QUANTILE
 
 FORMAT_VERSION = 2
 DESCRIPTION = "dataset.toml"

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from ...engine.backends.onnx_cpu import CpuNetwork
 from ...engine.decode.search import posterior_of
 from ...engine.models.description import SIGNAL_MODEL, Model
-from ...engine.signal.scaling import QUANTILE, rescaled
+from ...engine.models.signal_rules import QUANTILE
+from ...engine.signal.scaling import rescaled
 from ..simulation.signal_model import SignalModel
 from .resquiggle import Resquiggler, model_resquiggler, table_resquiggler
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from ...analysis.sequence import kmer_indices
 from ...engine.errors import InputError
-from ...engine.signal.scaling import QUANTILE, rescaled
+from ...engine.models.signal_rules import QUANTILE
+from ...engine.signal.scaling import rescaled
 from ...engine.support.user_files import Row, column_name, read_rows
 
 LEAD = 1

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from ...engine.errors import InputError, first_line
 from ...engine.models.chemistry import Chemistry, Suitability
+from ...engine.models.signal_rules import QUANTILE
 from ...engine.reads import Read
-from ...engine.signal.scaling import QUANTILE, measure_signal, rescaled
+from ...engine.signal.scaling import measure_signal, rescaled
 from ...engine.support.files import building_folder
 from .dataset import Stretch, locus_number, write_description, write_stretches
 from .labels import MIN_STRETCH_SAMPLES, Label, cut_stretches, label_call

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...analysis.sequence import kmer_indices, smoothed
-from ...engine.signal.scaling import QUANTILE, rescaled
+from ...engine.models.signal_rules import QUANTILE
+from ...engine.signal.scaling import rescaled
 from ...ext.resquiggle import align_to_levels, align_to_scores
 from ..simulation.signal_model import SignalModel
 from .pores import PoreTable

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from ...engine.signal.scaling import SIGNAL_LIMIT
+from ...engine.models.signal_rules import SIGNAL_LIMIT
 from .dataset import Dataset
 
 CONTEXT = 5

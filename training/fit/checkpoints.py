@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...engine.errors import ModelError, first_line
-from ...engine.signal.scaling import MED_MAD
+from ...engine.models.signal_rules import MED_MAD
 from ...engine.support.files import building_file
 
 FORMAT_VERSION = 3

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from torch import Tensor, distributed
 from torch.utils.tensorboard import SummaryWriter
 
-from ...engine.decode.search import Calibration, posterior_of
+from ...engine.decode.search import posterior_of
 from ...engine.errors import DeviceError, ModelError, OutputError, UsageError
 from ...engine.models.description import SIGNAL_MODEL, Model
+from ...engine.models.qualities import Calibration
 from ...engine.support.files import PARTIAL
 from ...network import Network, NetworkConfig
 from ...network.growth import grown_weights

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...analysis.sequence import decode
-from ...engine.decode.search import Calibration, Posterior, beam_search
+from ...engine.decode.search import Posterior, beam_search
+from ...engine.models.qualities import Calibration
 from ..data.sampling import BAND, CONTEXT, Batch
 
 EDGE_BASES = 6

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from ...engine.signal.scaling import SIGNAL_LIMIT
+from ...engine.models.signal_rules import SIGNAL_LIMIT
 from ..data.labels import MAX_DWELL
 
 BEHIND, AHEAD = 10, 18

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ...analysis.sequence import kmer_indices
 from ...engine.errors import InputError, first_line
 from ...engine.models.chemistry import Suitability
-from ...engine.signal.scaling import MED_MAD, QUANTILE
+from ...engine.models.signal_rules import MED_MAD, QUANTILE
 from ...engine.support.files import building_file
 from ..data.pores import PoreTable
 

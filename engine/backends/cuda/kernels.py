@@ -11,7 +11,7 @@ from typing import Any
 
 from ....ext.search import CODES_PER_NAT
 from ...errors import DeviceError, first_line
-from ...signal.scaling import SIGNAL_LIMIT
+from ...models.signal_rules import SIGNAL_LIMIT
 
 SOURCE = Path(__file__).with_suffix(".cu")
 ELEMENTWISE_THREADS = 256

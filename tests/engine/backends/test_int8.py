@@ -15,7 +15,8 @@ from catcaller.engine.backends.int8.layout import pack_network
 from catcaller.engine.backends.onnx_cpu import CpuSlot
 from catcaller.engine.backends.self_check import distance_between, probe_windows
 from catcaller.engine.decode.search import posterior_of
-from catcaller.engine.models.description import WEIGHTS, find_models
+from catcaller.engine.models.catalogue import find_models
+from catcaller.engine.models.description import WEIGHTS
 from catcaller.network import Network, NetworkConfig
 from helpers import EXAMPLE, ROOT, catcaller, identity
 from safetensors.numpy import load_file, save_file

@@ -87,7 +87,7 @@ def test_the_signal_picks_among_a_tiers_models(model, tmp_path, monkeypatch, cle
         description = shutil.copytree(model.path, tmp_path / "models" / pore) / "model.toml"
         text = description.read_text().replace("r9.4.1", pore)
         description.write_text(text.replace("bias = ", bias))
-    monkeypatch.setattr("catcaller.engine.models.description.SHIPPED", tmp_path / "models")
+    monkeypatch.setattr("catcaller.engine.models.catalogue.SHIPPED", tmp_path / "models")
     path = write_pod5(tmp_path / "a.pod5", [clear] * 2, **UNNAMED)
     with Basecaller(device="cpu") as caller:
         assert [call.model[:7] for call in caller.call(path)] == ["dna_x1_"] * 2

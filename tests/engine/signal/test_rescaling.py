@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from catcaller.engine import InputError, ModelError, Read, open_reads
 from catcaller.engine.backends.onnx_cpu import CpuNetwork
-from catcaller.engine.models.description import RESCALER, Model, find_models
+from catcaller.engine.models.catalogue import find_models
+from catcaller.engine.models.description import RESCALER, Model
+from catcaller.engine.models.signal_rules import SIGNAL_LIMIT
 from catcaller.engine.signal.rescaling import LONGEST_READ, SHORTEST_READ, Scaler, load_rescaler
-from catcaller.engine.signal.scaling import SIGNAL_LIMIT, Scaling, measure_signal
+from catcaller.engine.signal.scaling import Scaling, measure_signal
 from catcaller.training.fit import rescaler_fit
 from helpers import DATA, in_process, needs_data
 

@@ -5,7 +5,8 @@ from itertools import islice, product
 import numpy as np
 import pytest
 from catcaller.engine import open_reads
-from catcaller.engine.signal.scaling import SCALINGS, measure_signal, moving_part
+from catcaller.engine.models.signal_rules import SCALINGS
+from catcaller.engine.signal.scaling import measure_signal, moving_part
 from catcaller.ext.scaling import shift_and_scale
 from helpers import DATA, identity, needs_data, random_dna
 
