@@ -184,7 +184,11 @@ class Basecaller:
         return called.calls[0]
 
     def _finish(self, call: Call, read: Read) -> list[Call] | Skipped:
-        return self._choice.vet(read, call) or self.finisher(call, read)
+        if skipped := self._choice.vet(read, call):
+            return skipped
+        calls = self.finisher(call, read)
+        self.finisher.review(read.run, len(calls), sum(bool(each.barcode) for each in calls))
+        return calls
 
     def _scheduler(self, model: Model) -> Scheduler:
         with self._lock:

@@ -1,8 +1,8 @@
 """A called read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,7 +90,16 @@ class Strand:
     @cached_property
     def base_frames(self) -> NDArray[np.intp]:
         """The entry of `moves` at which each base begins."""
-        return np.flatnonzero(self.moves.view(np.bool_))
+        return self.moves.view(np.bool_).nonzero()[0]
+
+    def changed(self, **fields: Any) -> Self:
+        """As `dataclasses.replace`, which takes several times as long."""
+        other = object.__new__(type(self))
+        values = other.__dict__
+        values.update(self.__dict__, **fields)
+        values.pop("mean_qscore", None)
+        values.pop("base_frames", None)
+        return other
 
     def trimmed(self, start: int, end: int, stop_frame: int | None = None) -> Self:
         """Bases `start` up to `end`, with the moves and signal bounds to match. The last base's
@@ -100,8 +109,7 @@ class Strand:
         stop = int(frames[end]) if end < len(frames) else len(self.moves)
         if stop_frame is not None:
             stop = min(stop, max(stop_frame, int(frames[end - 1]) + 1))
-        return replace(
-            self,
+        return self.changed(
             sequence=self.sequence[start:end],
             qualities=self.qualities[start:end],
             moves=self.moves[first:stop],
@@ -125,6 +133,8 @@ class Call(Strand):
     """The primary one first."""
     scaling: str = MED_MAD
     """How the shift and scale were found."""
+    barcode_bases: tuple[int, int] = (0, 0)
+    """How many bases at each end were the barcode's and its adapter's, before any trimming."""
 
     @property
     def start_seconds(self) -> float:

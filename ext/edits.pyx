@@ -70,15 +70,17 @@ cdef vectorised _search(
 
 cdef class Patterns:
     cdef uint64_t[:, :, ::1] matches
-    cdef int64_t[::1] lengths
+    cdef int64_t[::1] lengths, distances, ends
+    cdef tuple patterns
     cdef Py_ssize_t count
 
     def __init__(self, patterns):
         cdef Py_ssize_t number
-        self.count = len(patterns)
+        self.patterns, self.count = tuple(patterns), len(patterns)
         groups = self.count // LANES + (self.count % LANES > 0)
         self.matches = np.zeros((groups, 5, LANES), np.uint64)
         self.lengths = np.ones(groups * LANES, np.int64)
+        self.distances, self.ends = np.empty((2, groups * LANES), np.int64)
         for number, pattern in enumerate(patterns):
             if not 0 < len(pattern) <= MAX_PATTERN:
                 raise ValueError(f"a pattern has 1 to {MAX_PATTERN} bases")
@@ -92,14 +94,38 @@ cdef class Patterns:
                     self.matches[number // LANES, ROW_OF[ord(base)], number % LANES] |= (
                         <uint64_t>1 << <int>position)
 
-    def search(self, str text):
+    def __reduce__(self):
+        return Patterns, (self.patterns,)
+
+    cdef int _run(self, str text) except -1:
+        """Fills `distances` and `ends`, which the caller reads before it lets go of the GIL."""
         cdef bytes letters = text.encode("ascii", "replace")
         cdef const uint8_t* start = letters
         cdef Py_ssize_t group, size = len(letters)
-        found = np.empty((2, self.lengths.shape[0]), np.int64)
-        cdef int64_t[:, ::1] results = found
         for group in range(self.matches.shape[0]):
             _search(
                 &self.matches[group, 0, 0], &self.lengths[group * LANES], start, size,
-                &results[0, group * LANES], &results[1, group * LANES])
-        return found[0, : self.count], found[1, : self.count]
+                &self.distances[group * LANES], &self.ends[group * LANES])
+        return 0
+
+    def search(self, str text):
+        cdef Py_ssize_t number
+        # Made first, as making a list can start a collection, and so switch threads.
+        cdef list distances = [0] * self.count, ends = [0] * self.count
+        self._run(text)
+        for number in range(self.count):
+            distances[number], ends[number] = self.distances[number], self.ends[number]
+        return distances, ends
+
+    def nearest(self, str text, list twins=None):
+        cdef Py_ssize_t number, twin, best = 0
+        cdef int64_t rival = MAX_PATTERN
+        self._run(text)
+        for number in range(self.count):
+            if self.distances[number] < self.distances[best]:
+                best = number
+        twin = best if twins is None else twins[best]
+        for number in range(self.count):
+            if number != best and number != twin:
+                rival = min(rival, self.distances[number])
+        return best, self.distances[best], self.ends[best], rival - self.distances[best]

@@ -19,9 +19,7 @@ BARE_EDITS, SHORTEST_BARCODE = 3, 12
 def front_adapter_end(sequence: str, spare_barcodes: bool = False) -> int:
     """0 where there is none. A rapid barcode lies before the rapid adapter, so to spare barcodes,
     known or not, that adapter is cut off only where it plainly has none."""
-    (ligation, rapid, *bare), (ligation_end, rapid_end, *_) = (
-        row.tolist() for row in _FRONT.search(sequence[:RAPID_REACH])
-    )
+    (ligation, rapid, *bare), (ligation_end, rapid_end, *_) = _FRONT.search(sequence[:RAPID_REACH])
     is_bare = min(bare) - rapid <= BARE_EDITS or rapid_end < len(RAPID) + SHORTEST_BARCODE
     if rapid <= RAPID_EDITS and (is_bare or not spare_barcodes):
         return rapid_end
@@ -30,7 +28,7 @@ def front_adapter_end(sequence: str, spare_barcodes: bool = False) -> int:
 
 def rear_adapter_length(sequence: str) -> int:
     tail = reverse_complement(sequence[-LIGATION_REACH:])
-    (whole, stub), (whole_end, stub_end) = (row.tolist() for row in _REAR.search(tail))
+    (whole, stub), (whole_end, stub_end) = _REAR.search(tail)
     if whole <= LIGATION_EDITS:
         return whole_end
     return stub_end if stub <= STUB_EDITS and stub_end <= STUB_REACH else 0

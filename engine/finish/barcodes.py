@@ -6,8 +6,6 @@ from functools import cached_property
 from itertools import cycle, islice
 from random import Random
 
-import numpy as np
-
 from ...ext.edits import MAX_PATTERN, Patterns
 from ..calls import Barcode
 from ..support.fastx import reverse_complement
@@ -31,7 +29,7 @@ ADAPTER_END = LIGATION[-7:]
 """Some kits' outer flank starts with these bases, which go when the adapter is trimmed."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Classification:
     barcode: Barcode | None = None
     score: float = 0.0
@@ -44,7 +42,7 @@ class Classification:
     """Whether an end's barcode is beyond doubt."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Match:
     mark: int
     score: float
@@ -90,6 +88,10 @@ class _Layout:
         return (outer + self._gap + self.end.inner)[:MAX_PATTERN]
 
 
+def _known_bases(pattern: str) -> int:
+    return len(pattern) - pattern.count("N")
+
+
 def _decoys(barcodes: list[str], count: int) -> Iterator[str]:
     """Shuffled barcodes, each too far from the real ones to be taken for one."""
     random, real = Random(0), Patterns(barcodes)
@@ -97,7 +99,7 @@ def _decoys(barcodes: list[str], count: int) -> Iterator[str]:
         "".join(sorted(bases, key=lambda _: random.random()))
         for bases in islice(cycle(barcodes), 50 * count)
     )
-    far = (bases for bases in shuffled if real.search(bases)[0].min() >= max(0.4 * len(bases), 4))
+    far = (bases for bases in shuffled if real.nearest(bases)[1] >= max(0.4 * len(bases), 4))
     return islice(far, count)
 
 
@@ -143,17 +145,31 @@ class Classifier:
                 self._twins[first], self._twins[last] = last, first
         self._patterns, self._lengths = Patterns(list(numbers)), list(map(len, numbers))
         self._frames = list(dict.fromkeys(layout.frame for layout in layouts))
-        self._joints = [*self._frames, LIGATION, RAPID]
-        self._inside = Patterns([*self._joints, *map(reverse_complement, self._joints)])
+        joints = [*self._frames, LIGATION, RAPID]
+        self._inside = Patterns([*joints, *map(reverse_complement, joints)])
+        self._joint_edits = 2 * [self._most_edits(joint) for joint in joints]
         flanks = (flank for end in kit.ends for flank in (end.outer, end.inner) if flank)
         self._flanks = {flank: Patterns([flank[:MAX_PATTERN]]) for flank in flanks}
+
+    def _most_edits(self, joint: str) -> int:
+        """With more, a flanked barcode or an adapter in mid-read is not worth a closer look."""
+        known = _known_bases(joint)
+        if joint not in self._frames:
+            return (known - CHANCE_BASES + 2) // 3
+        if (least := self._scoring.midstrand_flank_score) is not None:
+            scores = (edits for edits in range(known + 1) if known and 1 - edits / known >= least)
+            return max(scores, default=-1)
+        return MAX_PATTERN if known < TELLING_FLANKS else known // 4
 
     def _needed_lead(self, edits: int, error: float) -> int:
         rules = self._scoring
         least, sure = rules.min_barcode_penalty_dist, rules.min_separation_only_dist
         if rules.max_barcode_penalty is not None:
             return least if edits <= rules.max_barcode_penalty else sure
-        return next((lead - LEADS[0][1] + least for most, lead in LEADS if error <= most), sure)
+        for most, lead in LEADS:
+            if error <= most:
+                return lead - LEADS[0][1] + least
+        return sure
 
     def _flank_score(self, layout: _Layout, text: str, start: int, stop: int) -> float:
         """`start` and `stop` bound the barcode, to within a few bases."""
@@ -162,23 +178,20 @@ class Classifier:
             (outer, text[max(start - len(outer) * 5 // 4 - 3, 0) : max(start + 3, 0)]),
             (inner, text[max(stop - 3, 0) : stop + len(inner) * 5 // 4 + 3]),
         )
-        edits = sum(int(self._flanks[flank].search(near)[0][0]) for flank, near in places if flank)
+        edits = sum(self._flanks[flank].nearest(near)[1] for flank, near in places if flank)
         return 1 - edits / max(sum(min(len(flank), MAX_PATTERN) for flank, _ in places), 1)
 
     def _match(self, text: str, window: int) -> _Match | None:
         """`text` is read inwards from an end."""
         text, rules = ADAPTER_END + text, self._scoring
-        distances, ends = self._patterns.search(text[: len(ADAPTER_END) + window])
-        mark = int(distances.argmin())
-        edits, length, layout = int(distances[mark]), int(ends[mark]), self._layouts[mark]
-        error = edits / self._lengths[mark]
-        distances[mark] = distances[self._twins[mark]] = MAX_PATTERN
-        lead = int(np.minimum.reduce(distances)) - edits
+        near = text[: len(ADAPTER_END) + window]
+        mark, edits, length, lead = self._patterns.nearest(near, self._twins)
+        error, layout = edits / self._lengths[mark], self._layouts[mark]
         if lead < 1 or lead < self._needed_lead(edits, error) or not self._owners[mark]:
             return None
         sure, begin = lead >= rules.min_separation_only_dist, length - self._lengths[mark]
         if not sure and rules.max_barcode_penalty is None:
-            flank_edits = layout.blank.search(text[max(begin - 5, 0) : length + 5])[0][0]
+            flank_edits = layout.blank.nearest(text[max(begin - 5, 0) : length + 5])[1]
             size = self._lengths[mark] - len(layout.left + layout.right)
             if edits - flank_edits > BARCODE_ERROR * size:
                 return None
@@ -192,37 +205,33 @@ class Classifier:
             return None
         if layout.rest:
             size = len(layout.end.inner) - len(layout.right)
-            (rest_edits,), (rest_end,) = layout.rest.search(
+            _, rest_edits, rest_end, _ = layout.rest.nearest(
                 text[length : length + size * 5 // 4 + 2]
             )
-            length += int(rest_end) if rest_edits <= FLANK_ERROR * size else size * 3 // 4
+            length += rest_end if rest_edits <= FLANK_ERROR * size else size * 3 // 4
         return _Match(mark, 1 - error, max(length - len(ADAPTER_END), 0), sure)
 
     def _is_joined(self, middle: str) -> bool:
         """Whether an adapter or a barcode shows that another molecule begins or ends here."""
-        distances, ends = (row.tolist() for row in self._inside.search(middle))
-        for number, (edits, end) in enumerate(zip(distances, ends, strict=True)):
-            flipped, which = divmod(number, len(self._joints))
-            joint = self._joints[which]
-            known = len(joint) - joint.count("N")
-            if which >= len(self._frames):
-                if 3 * edits <= known - CHANCE_BASES + 2:
-                    return True
-            elif (least := self._scoring.midstrand_flank_score) is not None:
-                if known and 1 - edits / known >= least:
-                    return True
-            elif known < TELLING_FLANKS or edits <= known // 4:
-                # A flank may be a primer, and so belong in the read: only a barcode is proof.
-                near = middle[max(end - MAX_PATTERN - 10, 0) : end + 10]
-                near = middle if known < TELLING_FLANKS else near
-                found = self._patterns.search(reverse_complement(near) if flipped else near)[0]
-                mark = int(found.argmin())
-                if 3 * found[mark] <= self._lengths[mark] - CHANCE_BASES:
-                    return True
+        distances, ends = self._inside.search(middle)
+        for number, edits in enumerate(distances):
+            if edits > self._joint_edits[number]:
+                continue
+            flipped, which = divmod(number, len(distances) // 2)
+            if which >= len(self._frames) or self._scoring.midstrand_flank_score is not None:
+                return True
+            # A flank may be a primer, and so belong in the read: only a barcode is proof.
+            near = middle[max(ends[number] - MAX_PATTERN - 10, 0) : ends[number] + 10]
+            near = middle if _known_bases(self._frames[which]) < TELLING_FLANKS else near
+            mark, edits, _, _ = self._patterns.nearest(
+                reverse_complement(near) if flipped else near
+            )
+            if 3 * edits <= self._lengths[mark] - CHANCE_BASES:
+                return True
         return False
 
     def _sample(self, matches: list[_Match]) -> str | None:
-        if len(matches) > 1 and (name := self._pairs.get(frozenset(m.mark for m in matches))):
+        if len(matches) > 1 and (name := self._pairs.get(frozenset([m.mark for m in matches]))):
             return name
         owners = self._owners[matches[0].mark]
         alone = len(owners) == 1 and owners == self._owners[matches[-1].mark]
@@ -238,7 +247,7 @@ class Classifier:
         if not (matches := [match for match in (front, rear) if match]):
             return Classification()
         seen = self._owners[matches[0].mark] | self._owners[matches[-1].mark]
-        sure, name = any(match.sure for match in matches), self._sample(matches)
+        sure, name = matches[0].sure or matches[-1].sure, self._sample(matches)
         if not name and front and rear and front.sure != rear.sure:
             # Two clear barcodes make a chimera, but a marginal one does not unseat a clear one.
             front, rear = (front, None) if front.sure else (None, rear)
@@ -250,5 +259,5 @@ class Classifier:
             or self._is_joined(sequence[start or ahead : max(len(sequence) - (rest or behind), 0)])
         ):
             return Classification(seen=seen, sure=sure)
-        score = max(match.score for match in matches)
+        score = max(matches[0].score, matches[-1].score)
         return Classification(self._listed[name], score, start, rest, seen, sure)

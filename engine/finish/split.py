@@ -1,7 +1,6 @@
 """Splits a read in which two molecules followed each other too closely to be told apart."""
 
 import hashlib
-from dataclasses import replace
 from uuid import UUID
 
 import numpy as np
@@ -30,9 +29,11 @@ def split_call(call: Call, signal: NDArray[np.int16], rules: SignalRules) -> lis
     called = signal[call.signal_start : call.signal_end]
     threshold = int(call.shift + rules.open_pore * call.scale)
     clear_level = call.shift + rules.clear_opening * call.scale
-    if len(call.sequence) < 2 * MIN_CHILD_BASES or called.max() <= threshold:
+    if len(call.sequence) < 2 * MIN_CHILD_BASES or called[called.argmax()] <= threshold:
         return [call]
-    high = np.flatnonzero(called > threshold)
+    (high,) = (called > threshold).nonzero()
+    if len(high) < MIN_SPIKE_SAMPLES:
+        return [call]
     base_starts = call.base_frames * call.stride
     spans, first = [], 0
     for spike in np.split(high, np.flatnonzero(np.diff(high) > SPIKE_GAP) + 1):
@@ -53,8 +54,7 @@ def split_call(call: Call, signal: NDArray[np.int16], rules: SignalRules) -> lis
         return [call]
     spans.append((first, len(call.sequence), len(call.moves)))
     return [
-        replace(
-            part,
+        part.changed(
             read_id=child_id(call.read_id, number),
             parent_id=call.read_id,
             split_offset=part.signal_start,

@@ -23,7 +23,7 @@ def test_pattern_distances_are_edlibs(random):
 
 
 def test_ambiguity_codes_match_their_bases():
-    assert Patterns(["AMGN", "ARGN"]).search("ttacgtt")[0].tolist() == [0, 1]
+    assert Patterns(["AMGN", "ARGN"]).search("ttacgtt")[0] == [0, 1]
 
 
 def test_resquiggle_recovers_the_boundaries(random):

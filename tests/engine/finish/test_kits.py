@@ -1,7 +1,7 @@
 """Custom kits, and reads that must not go to the wrong sample."""
 
 import json
-from dataclasses import replace
+import pickle
 
 import pytest
 from catcaller.engine import InputError, RunInfo, Settings
@@ -168,13 +168,22 @@ def test_perfect_flanks_do_not_pass_off_a_stray_barcode(random):
     assert sum(bool(sort(finisher, read)[0]) for read in reads) < 5
 
 
-def test_a_wrong_kit_is_pointed_out_once(caller, example_reads, caplog):
-    read = example_reads[0]
-    (call,) = caller.call(replace(read, run=replace(read.run, kit="sqk-rbk004")))
-    Finisher(Settings(kit="SQK-RBK004"))(call, read)
-    assert "their kit" not in caplog.text
-    finisher = Finisher(Settings(kit="EXP-NBD104", split=False))
-    for _ in range(TRIAL_READS + 1):
-        finisher(call, read)
+def test_a_wrong_kit_is_pointed_out_once(caplog):
+    run = RunInfo(kit="sqk-rbk004")
+    Finisher(Settings(kit="SQK-RBK004")).review(run, TRIAL_READS, TRIAL_READS // 2)
+    assert not caplog.text
+    finisher = Finisher(Settings(kit="EXP-NBD104"))
+    for _ in range(TRIAL_READS):
+        finisher.review(run, 15, 1)
     assert caplog.text.count("their kit is SQK-RBK004, not EXP-NBD104") == 1
     assert caplog.text.count("nearly all reads are unclassified") == 1
+
+
+def test_a_pickled_finisher_needs_none_of_its_files(custom, own, random, tmp_path):
+    finisher, insert = custom(), random_dna(random, 500)
+    read = OUTER + own["BC03"] + INNER + insert
+    unused, answer, used = pickle.dumps(finisher), sort(finisher, read), pickle.dumps(finisher)
+    for file in tmp_path.iterdir():
+        file.unlink()
+    assert answer == ("barcode03", insert)
+    assert sort(pickle.loads(unused), read) == sort(pickle.loads(used), read) == answer

@@ -1,0 +1,42 @@
+"""The steps of finishing. Each takes a call and its raw read, and gives the calls that follow."""
+
+from collections.abc import Callable
+
+from ..calls import Call
+from ..models.signal_rules import SignalRules
+from ..reads import Read
+from .adapters import front_adapter_end, rear_adapter_length
+from .align import Reference
+from .samples import Barcoding
+from .split import split_call
+
+Stage = Callable[[Call, Read], list[Call]]
+
+
+def split(rules: dict[str, SignalRules], call: Call, read: Read) -> list[Call]:
+    return split_call(call, read.signal, rules[call.model])
+
+
+def classify(barcoding: Barcoding, call: Call, read: Read) -> list[Call]:
+    found = barcoding.classify(call.sequence, call.source.run)
+    if not found.barcode:
+        return [call]
+    ends = found.front, found.rear
+    return [call.changed(barcode=found.barcode, barcode_score=found.score, barcode_bases=ends)]
+
+
+def insert_of(sequence: str, front: int, rear: int) -> tuple[int, int]:
+    """The start and end of the bases to keep, given how many at each end are a barcode's."""
+    # An unclassified read keeps whatever barcode it has, for a second try with `demux`.
+    start = front or front_adapter_end(sequence, spare_barcodes=True)
+    end = len(sequence) - (rear or rear_adapter_length(sequence))
+    return (start, end) if start < end else (0, len(sequence))
+
+
+def trim(call: Call, read: Read) -> list[Call]:
+    start, end = insert_of(call.sequence, *call.barcode_bases)
+    return [call.trimmed(start, end) if end - start < len(call.sequence) else call]
+
+
+def align(reference: Reference, call: Call, read: Read) -> list[Call]:
+    return [call.changed(alignments=reference.align(call.read_id, call.sequence))]
