@@ -1,15 +1,10 @@
 """catcaller evaluate"""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from ..analysis import evaluation
-from ..analysis.call_files import read_calls
-from ..analysis.evaluation_page import HEADER, table_rows, write_plots
-from ..engine.finish.align import load_aligner
 from .console import print_table
 
 
@@ -28,12 +23,8 @@ def evaluate(
     plots: Annotated[Path | None, Option(help="Write plots to this HTML page.")] = None,
 ) -> None:
     """Measure the accuracy of calls against a reference."""
-    aligner = load_aligner(reference)
-    results = {str(path): evaluation.evaluate(read_calls(path), aligner, reads) for path in calls}
+    from ..analysis.evaluate import evaluate_files
+    from ..analysis.evaluation_page import HEADER, table_rows
+
+    results = evaluate_files(calls, reference, reads=reads, json_file=json_file, plots=plots)
     print_table(HEADER, table_rows(results))
-    if json_file:
-        json_file.write_text(
-            json.dumps({name: vars(found) for name, found in results.items()}, indent=2) + "\n"
-        )
-    if plots:
-        write_plots(results, plots)

@@ -1,18 +1,10 @@
 """catcaller prepare"""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Context, Exit, Option
 
-from ..engine import Basecaller, InputError, Read, Settings, Skipped, UsageError, open_reads
-from ..engine.finish.align import load_aligner
-from ..engine.models.catalogue import find_models, nearest_model
-from ..engine.models.chemistry import Suitability
-from ..engine.readers import log_skipped
 from . import options
 from .console import SKIPPED_INPUT, logger, progress_bar
 
@@ -33,17 +25,15 @@ def prepare(
         Option(
             "-m",
             "--model",
-            help="The model that calls, and re-squiggles if there is no pore table.",
+            help="The model that calls. It also gives the levels, if no pore table does.",
         ),
     ] = "fast",
     pore_table: Annotated[
-        Path | None, Option(help="Re-squiggle against these k-mer levels.")
+        Path | None, Option(help="A table of the current that each k-mer gives.")
     ] = None,
     min_identity: Annotated[
         float,
-        Option(
-            min=0, max=1, help="Of an alignment, for it to be used. Under 0.7, seeds are shorter."
-        ),
+        Option(min=0, max=1, help="The least identity of an alignment that is used."),
     ] = 0.72,
     compact: Annotated[
         bool, Option("--compact", help="Store 8-bit signal, at under half the size.")
@@ -58,73 +48,35 @@ def prepare(
     threads: options.Threads = 0,
 ) -> None:
     """Label raw reads against a reference, as a dataset to train on."""
-    from ..training.data import prepare as labelling
-    from ..training.data.call_sources import calls_from_file, calls_from_model, only_for
-    from ..training.data.model_scores import resquiggler_for
-    from ..training.data.pores import load_pore_table
-    from ..training.data.resquiggle import Resquiggler, table_resquiggler
+    from ..training import prepare as workflow
+    from ..training.data.labelling import UNREADABLE, is_bonito_folder
 
-    models, skipped, cores = find_models(model), [], Settings(threads=threads).cores
-    is_bonito = any(map(labelling.is_bonito_folder, inputs))
-    if is_bonito:
+    if is_bonito := any(map(is_bonito_folder, inputs)):
         options.refuse_unused(context, "on Bonito's arrays", "reference", "calls", "min_identity")
     else:
         options.refuse_unused(context, "on raw reads, which state their own", "chemistry")
     if pore_table and (calls or is_bonito):
         case = "where the sequences and the pore table are both given"
         options.refuse_unused(context, case, "model", "force_model")
-    tally = labelling.Tally()
-
-    def resquiggler_of(pore: str | None) -> Resquiggler:
-        if pore_table:
-            return table_resquiggler(load_pore_table(pore_table))
-        return resquiggler_for(nearest_model(models, pore))
-
-    def on_skip(item: Skipped) -> None:
-        log_skipped(item)
-        skipped.append(item)
-        tally.rejected["unreadable"] += max(item.reads, 1)
-
-    with ExitStack() as stack:
-        show = stack.enter_context(progress_bar())
-        if is_bonito:
-            if chemistry is None or len(inputs) > 1:
-                raise UsageError(
-                    "give one folder of Bonito's arrays and, as they do not record it, --chemistry"
-                )
-            tally.suitability = Suitability.parse(chemistry)
-            suits = nearest_model(models, tally.suitability.pore).suitability
-            if not (pore_table or force_model or suits.covers(tally.suitability)):
-                raise UsageError(
-                    f"the model is for {suits}: give a --pore-table or a model for {chemistry}"
-                )
-            jobs = labelling.bonito_jobs(inputs[0], resquiggler_of(tally.suitability.pore), tally)
-        else:
-            if reference is None:
-                raise UsageError("raw reads need a --reference")
-            aligner = load_aligner(reference, **labelling.seeds_for(min_identity))
-            reads: Iterator[Read] = open_reads(inputs, on_skip=on_skip)
-            if (first := next(reads, None)) is None:
-                raise InputError("no read could be read")
-            reads = chain([first], reads)
-            pore = first.run and first.run.chemistry.pore
-            chosen, resquiggler = nearest_model(models, pore), resquiggler_of(pore)
-            if calls:
-                called = calls_from_file(reads, calls)
-                if not (force_model or pore_table):
-                    called = only_for(chosen.suitability, called)
-            else:
-                caller = Basecaller(
-                    chosen.path, threads=threads, force_model=force_model, trim=False, split=False
-                )
-                called = calls_from_model(reads, stack.enter_context(caller))
-            jobs = labelling.read_jobs(called, aligner, resquiggler, tally, min_identity)
-        shown = (show(None, f"{tally.reads:,} reads") or job for job in jobs)
-        labelling.write_dataset(output, shown, tally, cores, compact)
+    with progress_bar() as show:
+        tally = workflow.prepare(
+            inputs,
+            output,
+            reference=reference,
+            calls=calls,
+            model=model,
+            pore_table=pore_table,
+            min_identity=min_identity,
+            compact=compact,
+            force_model=force_model,
+            chemistry=chemistry,
+            threads=threads,
+            on_progress=lambda tally: show(None, f"{tally.reads:,} reads"),
+        )
     for reason, count in tally.rejected.most_common():
         logger.info(f"rejected {count:,} reads: {reason}")
     logger.info(
         f"labelled {tally.kept_reads:,} of {tally.reads:,} reads and "
         f"{tally.kept_samples:,} of {tally.samples:,} samples, as {tally.suitability}"
     )
-    raise Exit(SKIPPED_INPUT if skipped else 0)
+    raise Exit(SKIPPED_INPUT if tally.rejected[UNREADABLE] else 0)

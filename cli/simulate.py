@@ -1,16 +1,10 @@
 """catcaller simulate"""
 
-import math
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from ..engine import OutputError, Settings, UsageError
-from ..engine.models.catalogue import find_models, nearest_model
-from ..engine.models.chemistry import Suitability
-from ..engine.models.description import SIGNAL_MODEL
 from . import options
 from .console import logger, progress_bar
 
@@ -41,71 +35,45 @@ def simulate(
     reference: Annotated[
         Path | None, Option(help="Draw reads from this FASTA file instead of at random.")
     ] = None,
-    reads: Annotated[int, Option("-n", "--reads")] = 100,
+    reads: Annotated[int, Option("-n", "--reads", help="How many reads to write.")] = 100,
     length: Annotated[int, Option(help="The mean read length in bases.")] = 3000,
     dataset_samples: Annotated[
         float,
         Option(min=0, max=1e12, help="Write a labelled dataset of this many samples, not reads."),
     ] = 0,
-    seed: Annotated[int, Option(min=0)] = 0,
+    seed: Annotated[int, Option(min=0, help="The same seed gives the same signal.")] = 0,
     steps: Annotated[
         int, Option(min=1, help="The most training steps in a fit; 2,000 take about a minute.")
     ] = 3000,
     threads: options.Threads = 0,
 ) -> None:
-    """Fit a model of a pore's signal, or write simulated reads with their true sequences."""
-    import torch
+    """Fit a model of a pore's signal, or simulate reads."""
+    from ..training import simulate as workflow
 
-    from ..training.data.dataset import Dataset
-    from ..training.data.pores import load_pore_table
-    from ..training.simulation.fit import fit_signal_model
-    from ..training.simulation.signal_model import SignalModel
-    from ..training.simulation.writing import write_simulated_dataset, write_simulated_reads
-
-    if threads:
-        torch.set_num_threads(Settings(threads=threads).cores)
-    if output.suffix == ".npz" and output.exists():
-        raise OutputError(f"{output} already exists: choose another name, or remove it")
-    of_reads = "reference", "reads", "length"
+    of_reads, written = ("reference", "reads", "length"), f"{reads:,} simulated reads"
     if output.suffix == ".npz":
+        written = "a signal model"
         options.refuse_unused(context, "on a signal model", *of_reads, "dataset_samples", "seed")
     elif dataset_samples:
+        written = "a simulated dataset"
         options.refuse_unused(context, "on a dataset, whose sequence is random", *of_reads)
-    stored = [path for path in sources or () if path.is_file()]
-    if stored and sources != stored[:1]:
-        raise UsageError(f"give datasets to fit, or one signal model alone, such as {stored[0]}")
-    if stored:
+    if stored := any(map(Path.is_file, sources or ())):
         options.refuse_unused(context, "on a signal model, which has its levels", "pore_table")
     if stored or not sources:
         options.refuse_unused(context, "without datasets to fit", "steps")
-    table = load_pore_table(pore_table) if pore_table else None
-    if stored:
-        model = SignalModel.load(stored[0])
-    elif sources:
-        with progress_bar() as show:
-            datasets = [Dataset(path) for path in sources]
-            model = fit_signal_model(datasets, table, steps, lambda done: show(done, "fitting"))
-    elif table:
-        if chemistry is None:
-            raise UsageError("a pore table alone needs its --chemistry")
-        model = SignalModel.from_table(table, Suitability.parse(chemistry))
-    else:
-        pore = Suitability.parse(chemistry).pore if chemistry else None
-        model = SignalModel.load(nearest_model(find_models("fast"), pore).path / SIGNAL_MODEL)
-    if chemistry:
-        wanted = Suitability.parse(chemistry)
-        if model.suitability.pore not in (None, wanted.pore):
-            raise UsageError(
-                f"the signal is that of {model.suitability}, and can be retimed but not made "
-                f"{wanted.pore}'s: give that pore's --pore-table, datasets or signal model"
-            )
-        model = model.retimed(replace(wanted, molecule=model.suitability.molecule))
-    if output.suffix == ".npz":
-        model.save(output)
-        logger.info(f"wrote a signal model of {model.suitability} to {output}")
-    elif dataset_samples:
-        write_simulated_dataset(model, output, math.ceil(dataset_samples), seed)
-        logger.info(f"wrote a simulated dataset of {model.suitability} to {output}")
-    else:
-        write_simulated_reads(model, output, reads, length, reference, seed)
-        logger.info(f"wrote {reads:,} simulated reads of {model.suitability} to {output}")
+    with progress_bar(bool(sources) and not stored) as show:
+        model = workflow.simulate(
+            sources or (),
+            output,
+            pore_table=pore_table,
+            chemistry=chemistry,
+            reference=reference,
+            reads=reads,
+            length=length,
+            dataset_samples=dataset_samples,
+            seed=seed,
+            steps=steps,
+            threads=threads,
+            on_progress=lambda done: show(done, "fitting"),
+        )
+    logger.info(f"wrote {written} of {model.suitability} to {output}")

@@ -8,12 +8,3 @@ def align_to_levels(
 
     Each step costs `toll`, which decides only where the band goes.
     """
-
-def align_to_scores(
-    scores: NDArray[np.float32],
-    stay: NDArray[np.int32],
-    enter: NDArray[np.int32],
-    band: int,
-    starts: int,
-) -> NDArray[np.int32]:
-    """Each frame's position, given the columns of `scores` that stay at and enter each one."""

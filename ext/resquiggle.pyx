@@ -14,13 +14,11 @@ cdef enum:
 
 
 cdef struct Problem:
-    const float* observed  # a row a step: one sample, or a frame's scores
+    const float* observed
     Py_ssize_t steps
-    int row, length, band, starts
-    const float* levels  # for samples
-    float toll  # and what a step costs on top of its squared error
-    const int32_t* stay  # for scores: the column that stays at each position
-    const int32_t* enter  # and the one that enters it
+    int length, band, starts
+    const float* levels
+    float toll  # what a step costs on top of its squared error
 
 
 cdef inline void _advance(
@@ -63,12 +61,7 @@ cdef vectorised _search(Problem p, uint8_t* stepped, int32_t* position) noexcept
     for t in range(p.steps):
         start += shift
         position[t] = start
-        if p.levels != NULL:
-            _level_costs(p.observed[t], p.levels + start, p.toll, stay_cost, step_cost, p.band)
-        else:
-            for i in range(p.band):
-                stay_cost[i] = -p.observed[t * p.row + p.stay[start + i]]
-                step_cost[i] = -p.observed[t * p.row + p.enter[start + i]]
+        _level_costs(p.observed[t], p.levels + start, p.toll, stay_cost, step_cost, p.band)
         _advance(previous + shift, stay_cost, step_cost, current, stepped + t * p.band, p.band)
         previous, current = current, previous
         shift = 0
@@ -102,15 +95,4 @@ cdef _align(Problem p):
 
 
 def align_to_levels(const float[::1] signal, const float[::1] levels, int band, int starts, float toll):
-    return _align(Problem(
-        &signal[0], signal.shape[0], 1, levels.shape[0], band, starts, &levels[0], toll, NULL, NULL))
-
-
-def align_to_scores(
-    const float[:, ::1] scores, const int32_t[::1] stay, const int32_t[::1] enter, int band, int starts
-):
-    if stay.shape[0] != enter.shape[0] or max(np.max(stay), np.max(enter)) >= scores.shape[1]:
-        raise ValueError("the columns do not fit the scores")
-    return _align(Problem(
-        &scores[0, 0], scores.shape[0], scores.shape[1], stay.shape[0], band, starts,
-        NULL, 0, &stay[0], &enter[0]))
+    return _align(Problem(&signal[0], signal.shape[0], levels.shape[0], band, starts, &levels[0], toll))

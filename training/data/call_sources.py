@@ -2,7 +2,6 @@
 
 import logging
 import sqlite3
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -11,10 +10,11 @@ from ...analysis.annotations import annotations_of
 from ...analysis.call_files import read_calls, reading_calls
 from ...engine import Basecaller, Read, Skipped
 from ...engine.models.chemistry import Suitability
-from ...engine.pipeline.flow import Called
-from .prepare import NO_CALL, WRONG_CHEMISTRY, Paired, Piece
+from .labelling import Paired, Piece, Tally
 
 logger = logging.getLogger(__name__)
+
+WRONG_CHEMISTRY = "not the model's chemistry"
 
 
 def _rows(path: Path) -> Iterator[tuple[str, str, str, int, int | None]]:
@@ -47,29 +47,30 @@ def calls_from_file(reads: Iterable[Read], path: Path) -> Iterator[Paired]:
         query = "SELECT name, sequence, start, stop FROM calls WHERE read = ? ORDER BY rowid"
         for read in reads:
             rows = index.execute(query, (read.read_id,)).fetchall()
-            yield read, _pieces(read.read_id, rows) or NO_CALL
+            yield read, _pieces(read.read_id, rows)
 
 
-def calls_from_model(reads: Iterable[Read], caller: Basecaller) -> Iterator[Paired]:
+def calls_from_model(reads: Iterable[Read], caller: Basecaller, tally: Tally) -> Iterator[Paired]:
     """`caller` must neither trim nor split, so that each call spans its read."""
-    in_flight: deque[Read] = deque()
+    # A call comes without its signal. Ids may repeat, but not at one place in one file.
+    in_flight: dict[tuple[Path | None, int | None], Read] = {}
 
     def remembered() -> Iterator[Read]:
         for read in reads:
-            in_flight.append(read)
+            in_flight[read.path, read.index] = read
             yield read
 
-    for outcome in caller.outcomes(remembered()):
-        if isinstance(outcome, Called):
-            sequence = outcome.calls[0].sequence
-            yield in_flight.popleft(), [Piece(sequence)] if sequence else NO_CALL
-        elif isinstance(outcome, Skipped):
-            yield in_flight.popleft(), WRONG_CHEMISTRY
+    def on_skip(skipped: Skipped) -> None:
+        tally.add(in_flight.pop((skipped.path, skipped.index)), WRONG_CHEMISTRY)
+
+    for call in caller.call(remembered(), on_skip=on_skip):
+        read = in_flight.pop((call.source.path, call.source.index))
+        yield read, [Piece(call.sequence)] if call.sequence else []
 
 
-def only_for(suitability: Suitability, called: Iterable[Paired]) -> Iterator[Paired]:
+def only_for(suitability: Suitability, called: Iterable[Paired], tally: Tally) -> Iterator[Paired]:
     for read, call in called:
-        yield (
-            read,
-            WRONG_CHEMISTRY if read.run and suitability.mismatch(read.run.chemistry) else call,
-        )
+        if read.run and suitability.mismatch(read.run.chemistry):
+            tally.add(read, WRONG_CHEMISTRY)
+        else:
+            yield read, call

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tomli_w
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from ...engine.errors import InputError, first_line
 from ...engine.models.chemistry import Suitability
 from ...engine.models.signal_rules import MED_MAD, QUANTILE
+from ..schema import checked
 
 FORMAT_VERSION = 2
 DESCRIPTION = "dataset.toml"
@@ -39,6 +40,17 @@ class Stretch:
     read: int = 0
 
 
+@dataclass(frozen=True)
+class _Description:
+    """What is read of dataset.toml. The rest of it is for people."""
+
+    format_version: int
+    scaling: Literal["quantile", "med_mad"]
+    compact: bool
+    chemistry: dict[str, Any]
+    simulated: bool = False
+
+
 def locus_number(contig: str, position: int) -> int:
     """The same in every dataset, so that no set trains on another's validation sequence."""
     return zlib.crc32(f"{contig}:{position // LOCUS_BASES}".encode())
@@ -48,18 +60,19 @@ class Dataset:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self.description = tomllib.loads((path / DESCRIPTION).read_text("utf-8"))
-            if self.description["format_version"] > FORMAT_VERSION:
+            self.description = tomllib.loads((path / DESCRIPTION).read_text("utf-8-sig"))
+            if self.description.get("format_version", 0) > FORMAT_VERSION:
                 raise InputError(f"{path} was made by a newer CATCaller: upgrade to open it")
-            self.suitability = Suitability.from_dict(self.description["chemistry"])
-            self.scaling: str = self.description["scaling"]
-            signal_type, start_type, self.unit = LAYOUTS[self.description["compact"]]
+            stated = checked(_Description, self.description)
+            self.suitability = Suitability.from_dict(stated.chemistry)
+            self.scaling: str = stated.scaling
+            signal_type, start_type, self.unit = LAYOUTS[stated.compact]
             self.stretches = np.fromfile(path / "stretches.bin", STRETCH)
             # Copy-on-write, because PyTorch takes only writable arrays.
             self.signal = np.memmap(path / "signal.bin", signal_type, "c")
             self.bases = np.memmap(path / "bases.bin", np.uint8, "c")
             self._timing = np.memmap(path / "timing.bin", start_type, "c")
-        except (OSError, ValueError, KeyError) as error:
+        except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is not a dataset: {first_line(error)}") from error
         self.sample_bounds = np.r_[0, self.stretches["samples"].cumsum()]
         self.base_bounds = np.r_[0, self.stretches["bases"].cumsum()]

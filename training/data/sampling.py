@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import NonNegativeFloat
 from torch import Generator, Tensor
 from torch.nn import functional
 
@@ -55,11 +56,11 @@ def seed_of(run_seed: int, number: int) -> int:
 class Augmentation:
     """Standard deviations, in scaled units or as fractions."""
 
-    speed: float = 0.08
-    scale: float = 0.05
-    shift: float = 0.08
-    drift: float = 0.04
-    noise: float = 0.06
+    speed: NonNegativeFloat = 0.08
+    scale: NonNegativeFloat = 0.05
+    shift: NonNegativeFloat = 0.08
+    drift: NonNegativeFloat = 0.04
+    noise: NonNegativeFloat = 0.06
 
     @classmethod
     def none(cls) -> "Augmentation":

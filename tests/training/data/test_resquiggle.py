@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from catcaller.engine.models.description import SIGNAL_MODEL
 from catcaller.engine.signal.scaling import rescaled
-from catcaller.training.data.resquiggle import table_resquiggler
+from catcaller.training.data.resquiggle import resquiggle
 from catcaller.training.simulation.signal_model import SignalModel
 
 
@@ -19,7 +19,7 @@ def test_a_lost_path_is_found_again(model, random, fault):
     if fault == "signal without bases":
         signal[starts[3000] : starts[3001]] = random.permutation(levels)[:1000].repeat(9)
     signal = rescaled(signal + random.normal(0, 0.12, len(signal)), "quantile")
-    timing = table_resquiggler(table)(signal, bases)
+    timing = resquiggle(signal, bases, table)
     assert (np.diff(timing.starts) >= 0).all()
     for part in (slice(2800), slice(6000, None)):
         assert timing.doubtful[part].mean() < 0.02

@@ -18,17 +18,13 @@ from ...engine.signal.scaling import measure_signal, rescaled
 from ...engine.support.files import building_folder
 from .dataset import Stretch, locus_number, write_description, write_stretches
 from .labels import MIN_STRETCH_SAMPLES, Label, cut_stretches, label_call
-from .resquiggle import Resquiggler
+from .resquiggle import Levels, resquiggle
 
 DEFAULT_MIN_IDENTITY = 0.72
+UNREADABLE = "unreadable"
 
 Job = Callable[[], list[Stretch] | str]
 """Labels one read, or gives the reason for rejecting it."""
-
-
-@dataclass(frozen=True)
-class Uncalled:
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -40,10 +36,7 @@ class Piece:
     end: int | None = None
 
 
-Paired = tuple[Read, list[Piece] | Uncalled]
-
-NO_CALL = Uncalled("no call")
-WRONG_CHEMISTRY = Uncalled("not the model's chemistry")
+Paired = tuple[Read, list[Piece]]
 
 
 @dataclass
@@ -54,6 +47,12 @@ class Tally:
     kept_samples: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
     suitability: Suitability | None = None
+
+    def add(self, read: Read, rejected_as: str = "") -> None:
+        self.reads += 1
+        self.samples += len(read.signal)
+        if rejected_as:
+            self.rejected[rejected_as] += 1
 
     def admit(self, chemistry: Chemistry) -> bool:
         """The first read sets the dataset's chemistry, and the rest must agree with it."""
@@ -75,18 +74,18 @@ def seeds_for(min_identity: float) -> dict[str, int]:
 
 
 def _resquiggle(
-    signal: NDArray[np.float32], label: Label, resquiggler: Resquiggler, number: int
+    signal: NDArray[np.float32], label: Label, levels: Levels, number: int
 ) -> list[Stretch] | str:
     if len(signal) < MIN_STRETCH_SAMPLES or len(label.bases) < 20:
         return "too short"
-    stretches = list(cut_stretches(signal, label, resquiggler(signal, label.bases), number))
+    stretches = list(cut_stretches(signal, label, resquiggle(signal, label.bases, levels), number))
     return stretches or "signal does not fit the sequence"
 
 
 def read_jobs(
     called: Iterable[Paired],
     aligner: Any,
-    resquiggler: Resquiggler,
+    levels: Levels,
     tally: Tally,
     min_identity: float = DEFAULT_MIN_IDENTITY,
 ) -> Iterator[Job]:
@@ -97,7 +96,7 @@ def read_jobs(
             if not isinstance(found, str):
                 called = read.signal[: scaling.end][max(scaling.start, piece.start) : piece.end]
                 signal = scaling.apply(called)
-                found = _resquiggle(signal, found, resquiggler, number)
+                found = _resquiggle(signal, found, levels, number)
             if isinstance(found, str):
                 reason = found
             else:
@@ -105,13 +104,12 @@ def read_jobs(
         return stretches or reason
 
     for number, (read, call) in enumerate(called):
-        tally.reads += 1
-        tally.samples += len(read.signal)
-        if isinstance(call, Uncalled):
-            tally.rejected[call.reason] += 1
+        if not call:
+            tally.add(read, "no call")
         elif not tally.admit(read.run.chemistry if read.run else Chemistry()):
-            tally.rejected["another or unknown chemistry"] += 1
+            tally.add(read, "another or unknown chemistry")
         else:
+            tally.add(read)
             yield lambda read=read, call=call, number=number: label(read, call, number)
 
 
@@ -119,7 +117,7 @@ def is_bonito_folder(path: Path) -> bool:
     return (path / "chunks.npy").is_file()
 
 
-def bonito_jobs(folder: Path, resquiggler: Resquiggler, tally: Tally) -> Iterator[Job]:
+def bonito_jobs(folder: Path, levels: Levels, tally: Tally) -> Iterator[Job]:
     """Bonito's chunks record neither scaling nor timing, so each gets both afresh."""
 
     def label(
@@ -129,7 +127,7 @@ def bonito_jobs(folder: Path, resquiggler: Resquiggler, tally: Tally) -> Iterato
             return "label is not A, C, G, T as 1-4"
         signal = rescaled(chunk.astype(np.float32), QUANTILE)
         loci = np.full(len(reference), locus_number(f"chunk {number}", 0))
-        return _resquiggle(signal, Label(reference.astype(np.uint8) - 1, loci), resquiggler, number)
+        return _resquiggle(signal, Label(reference.astype(np.uint8) - 1, loci), levels, number)
 
     for part in filter(is_bonito_folder, (folder, folder / "validation")):
         try:
