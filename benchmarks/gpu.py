@@ -25,7 +25,8 @@ import torch
 from catcaller.analysis.call_files import Record
 from catcaller.analysis.evaluation import evaluate
 from catcaller.engine import Basecaller, DeviceError, Job, Read, open_reads
-from catcaller.engine.backends import GPU_BACKENDS, count_gpus
+from catcaller.engine.backends import GPU_BACKENDS
+from catcaller.engine.backends.cuda.driver import find_driver
 from catcaller.engine.backends.self_check import probe_windows
 from catcaller.engine.backends.torch_network import load_network
 from catcaller.engine.calls import Call
@@ -43,7 +44,7 @@ from common import DATA, EXAMPLE, REFERENCES, TEST_SETS, show, write_pod5
 from torch.utils.flop_counter import FlopCounterMode
 
 QUICK = "--quick" in sys.argv
-GPUS = count_gpus()
+GPUS = len(find_driver().gpus)
 INPUT_SAMPLES = (100_000_000 if QUICK else 1_000_000_000) if GPUS else 200_000
 TARGET_MILLIONS = {"fast": 400, "hac": 200}
 # An H100 SXM: dense FP16 operations and memory bytes a second, and PCIe 5 bytes a second each way.

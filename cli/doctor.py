@@ -6,7 +6,8 @@ from importlib import metadata
 from typer import Exit
 
 from ..engine import Basecaller, CatcallerError, __version__
-from ..engine.backends import GPU_BACKENDS, count_gpus, load_gpu_backend
+from ..engine.backends import GPU_BACKENDS, load_gpu_backend
+from ..engine.backends.cuda.driver import find_driver
 from ..engine.backends.self_check import probe_windows
 from ..engine.readers import ReaderProcess
 from ..engine.settings import available_cores
@@ -44,7 +45,7 @@ def _checks() -> Iterator[Row]:
         yield "cpu", True, f"{_try_calling('cpu', 'auto')}; {available_cores()} cores"
     except CatcallerError as error:
         yield "cpu", False, str(error)
-    gpus = count_gpus()
+    gpus = len(find_driver().gpus)
     yield (
         "gpu",
         bool(gpus),

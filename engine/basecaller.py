@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 from threading import Event, Lock
@@ -21,7 +20,7 @@ from numpy.typing import NDArray
 from .backends import choose_hardware
 from .backends.scheduler import Scheduler
 from .calls import Call
-from .decode.search import Search, beam_search
+from .decode.decoder import Decoder
 from .errors import Cancelled, SkippedInput, UsageError
 from .finish import Finisher
 from .models.catalogue import SHIPPED, find_models
@@ -197,17 +196,9 @@ class Basecaller:
             if model.name not in self._schedulers:
                 logger.info("using the model %s", model.name)
                 slots, batch_size = self.hardware.slots(model, self.settings)
-                scheduler = Scheduler(model, slots, batch_size, self._search(model), self._pool)
-                self._schedulers[model.name] = scheduler
+                decoder = Decoder(model, self.settings.beam, self.settings.consensus, self._pool)
+                self._schedulers[model.name] = Scheduler(model, slots, batch_size, decoder)
             return self._schedulers[model.name]
-
-    def _search(self, model: Model) -> Search:
-        paths = self.settings.consensus
-        if paths is None:
-            paths = 0 if self.hardware.gpus else model.consensus
-        if paths and model.head != "crf":
-            raise UsageError(f"consensus needs a CRF head, which {model.name} does not have")
-        return partial(beam_search, width=self.settings.beam, paths=paths)
 
 
 _callers: WeakSet[Basecaller] = WeakSet()

@@ -34,8 +34,7 @@ class Settings:
     """CUDA streams on each GPU."""
     beam: int = DEFAULT_BEAM
     consensus: int | None = field(default=None, kw_only=True)
-    """Paths to whose consensus each call is edited. None is the model's own number on the CPU,
-    and 0 on a GPU, which the host could not keep up with."""
+    """Paths to whose consensus each call is edited. None is the model's own number."""
     force_model: bool = False
     """Call reads even of a chemistry that the model is not for."""
     trim: bool = True

@@ -6,7 +6,6 @@ cdef enum:
     LANES = 32  # paths that are compared at once
     FLANK = 7  # bases on each side of an edit
     WORD = 31  # the most bases of a path that are compared
-    MAX_STATES = 1024
     # Edits 0-3 replace a base, and the next four put one before it.
     INSERT = 4
     DELETE = 8
@@ -28,7 +27,7 @@ cdef struct Paths:
     int32_t* states
 
 cdef struct Fork:
-    int frame
+    int frame, state
     uint32_t chance
     float[4] bounds
 
@@ -43,51 +42,55 @@ cdef struct Columns:
     uint32_t[LANES] down
 
 
-cdef inline float _occupancy(const probability* row, int states, int state) noexcept nogil:
-    cdef int move
-    cdef float total = 0
-    for move in range(5):
-        total += _value(row, move * states + state)
-    return total
-
-
-cdef inline void _start_paths(Paths* paths, const probability* row, int states) noexcept nogil:
-    cdef int path, state = 0
-    cdef float total = _occupancy(row, states, 0)
+cdef inline void _start_paths(Paths* paths, const form* row, float* table, int states) noexcept nogil:
+    cdef int path, state
+    cdef float[5] moves
+    cdef float total, whole = 0
+    _spread(row, table)
+    for state in range(states):
+        whole += _moves(row, table, states, state, moves)
+    state, total = 0, _moves(row, table, states, 0, moves)
     for path in range(paths.count):
-        while state < states - 1 and total * paths.count < path + <float>0.5:
+        while state < states - 1 and total * paths.count < (path + <float>0.5) * whole:
             state += 1
-            total += _occupancy(row, states, state)
+            total += _moves(row, table, states, state, moves)
         paths.states[path] = state
         paths.low[path] = paths.high[path] = paths.lengths[path] = 0
 
 
 cdef inline void _draw_paths(
-    Paths* paths, const probability* posterior, int frames, int states
+    Paths* paths, float* table, const form* posterior, int frames, int states
 ) noexcept nogil:
     """The paths in a state spread evenly over its moves, so that fewer of them are needed."""
     cdef Fork[MAX_STATES] forks
     cdef Fork* fork
-    cdef const probability* row
+    cdef const form* row
     cdef int frame, path, state, move, count = paths.count, quarter = states // 4
     cdef Py_ssize_t at
     cdef uint32_t emits, random = 1
+    cdef float[5] moves
     cdef float total, scale, chance
     for state in range(states):
         forks[state].frame = -1
-    _start_paths(paths, posterior, states)
+    _start_paths(paths, posterior, table, states)
     for frame in range(frames):
-        row = posterior + <Py_ssize_t>frame * 5 * states
+        row = _row(posterior, frame, states)
+        _spread(row, table)
         for path in range(count):
             state = paths.states[path]
             fork = forks + state
             if fork.frame != frame:
+                total = _moves(row, table, states, state, moves)
+                if _unlisted(row, total, 1):
+                    state = _nearest_listed(row, states, state)
+                    total = _moves(row, table, states, state, moves)
                 random = random * 1664525u + 1013904223u
-                fork.frame, fork.chance = frame, random
-                total, scale = 0, <float>(1 << 24) / _occupancy(row, states, state)
+                fork.frame, fork.state, fork.chance = frame, state, random
+                total, scale = 0, <float>(1 << 24) / total
                 for move in range(4):
-                    total += _value(row, move * states + state)
+                    total += moves[move]
                     fork.bounds[move] = total * scale
+            state = fork.state
             fork.chance += GOLDEN_STEP
             chance = fork.chance >> 8
             move = (<int>(fork.bounds[0] <= chance) + (fork.bounds[1] <= chance)
@@ -97,6 +100,7 @@ cdef inline void _draw_paths(
             paths.high[at + count] = paths.high[at] << emits | emits & move - 1 >> 1
             paths.lengths[at + count] = paths.lengths[at] + emits
             paths.states[path] = state + <int>emits * ((move - 1) * quarter + (state >> 2) - state)
+        _clear(row, table)
 
 
 cdef inline void _advance(
@@ -205,7 +209,7 @@ cdef int _sweep(
 
 
 cdef void _seek_consensus(
-    Paths* paths, Letter* letters, const probability* posterior, int frames, int states,
+    Paths* paths, Letter* letters, float* table, const form* posterior, int frames, int states,
     uint8_t* bases, const float* errors,
 ) noexcept nogil:
     cdef int frame, i, count = 0
@@ -214,7 +218,7 @@ cdef void _seek_consensus(
         if bases[frame]:
             letters[count] = Letter(frame, bases[frame] - 1, max(before, errors[frame]) > SURE_ERROR)
             before, count = errors[frame], count + 1
-    _draw_paths(paths, posterior, frames, states)
+    _draw_paths(paths, table, posterior, frames, states)
     for i in range(2):
         count = _sweep(paths, letters, count, frames, LEAST_GAINS[i])
     # An inserted base may have found no free frame, and then moves its neighbours aside.

@@ -1,7 +1,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+KEPT_MOVES: int
 CODES_PER_NAT: int
+EVEN_CODE: int
+ONE_IN: int
+QUALITY_SHIFT: int
 
 def search_ctc(
     probabilities: NDArray[np.float32],
@@ -23,7 +27,7 @@ def search_crf(
     steady: bool = False,
     paths: int = 0,
 ) -> None:
-    """The same, from what `crf.move_posterior` gives, or its 8-bit codes.
+    """The same, from what `crf.move_posterior` gives, or its best moves as bytes.
 
     `steady` also weighs a path by the root of each of its states' probability. That favours the
     bases on which many sequences agree, and so makes fewer errors than the likeliest one does.
@@ -31,3 +35,11 @@ def search_crf(
     With `paths`, which is rounded up to a multiple of 32, the call is then edited towards the
     consensus of that many paths from the posterior.
     """
+
+def look_up_qualities(
+    errors: NDArray[np.float32],
+    lengths: NDArray[np.int32],
+    table: NDArray[np.uint8],
+    qualities: NDArray[np.uint8],
+) -> None:
+    """`table` is indexed by an error's bits, shifted right by `QUALITY_SHIFT`."""

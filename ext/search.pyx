@@ -4,12 +4,13 @@ A prefix is a node of a trie, so equal prefixes merge exactly. Weights are plain
 probabilities, rescaled each frame.
 """
 
-from libc.math cimport sqrtf
-from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+from libc.math cimport exp, sqrtf
+from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memmove, memset
 
 include "vector.pxi"
+include "lanes.pxi"
 
 cdef extern from *:
     void __builtin_prefetch(const void*) nogil
@@ -18,11 +19,10 @@ cdef extern from *:
 cdef enum:
     MAX_WIDTH = 1024
     PREFETCH_FRAMES = 8
-    CACHE_LINE = 64
+    # A table of qualities is indexed by the leading bits of a chance of error.
+    DROPPED_BITS = 13
 
-ctypedef fused probability:
-    float
-    uint8_t
+QUALITY_SHIFT = DROPPED_BITS
 
 cdef struct Node:
     int32_t parent  # -1 for an empty prefix
@@ -40,19 +40,7 @@ cdef struct Beam:
     float blank  # CTC: the part of the weight whose last frame is blank
     float entering
 
-cdef float[256] CODE_TO_PROBABILITY
-CODES_PER_NAT = 8
-for _code in range(256):
-    CODE_TO_PROBABILITY[_code] = 2.718281828459045 ** (-_code / <double>CODES_PER_NAT)
-
-
-cdef inline float _value(const probability* values, Py_ssize_t i) noexcept nogil:
-    if probability is float:
-        return values[i]
-    else:
-        return CODE_TO_PROBABILITY[values[i]]
-
-
+include "posterior.pxi"
 include "consensus.pxi"
 
 
@@ -67,6 +55,7 @@ cdef struct Search:
     float cut
     Paths paths
     Letter* letters
+    float* table
 
 
 cdef inline int _add_node(Search* s, int parent, int base, int frame) noexcept nogil:
@@ -245,7 +234,7 @@ cdef void _search_ctc(
 
 
 cdef inline void _rate_bases(
-    const probability* posterior, int frames, int states, int state,
+    const form* posterior, int frames, int states, int state,
     const uint8_t* bases, float* errors, int32_t* emitted,
 ) noexcept nogil:
     """A k-mer is doubtful as far as it is not expected exactly once around its frame."""
@@ -260,7 +249,7 @@ cdef inline void _rate_bases(
     for n in range(1, count + 1):
         expected = 0
         for frame in range(max(emitted[n - 1] - 1, 0), min(emitted[n + 1] + 2, frames)):
-            expected += _value(posterior, (<Py_ssize_t>frame * 5 + bases[emitted[n]]) * states + state)
+            expected += _one_move(_row(posterior, frame, states), states, state, bases[emitted[n]])
         errors[emitted[n]] = min(abs(1 - expected), <float>1)
         state = (bases[emitted[n]] - 1) * (states // 4) + (state >> 2)
     # A wrong base spoils every k-mer that holds it, so the surest of them says the most.
@@ -271,36 +260,25 @@ cdef inline void _rate_bases(
             <float>0.0625 * (first + second + third + fourth))
 
 
-cdef void _search_crf(
-    Search* s, const probability* posterior, int frames, int states, bint steady,
-    uint8_t* bases, float* errors,
+cdef inline void _run_beams(
+    Search* s, const form* posterior, int frames, int states, bint steady
 ) noexcept nogil:
     cdef int frame, i, move, state, likely, quarter = states // 4
-    cdef const probability* row
+    cdef const form* row
     cdef float[5] moves
-    cdef float share, total
-    # Any state may start the window; the likeliest ones begin a trie each.
-    s.node_count = 0
-    for state in range(states):
-        total = _occupancy(posterior, states, state)
-        s.next[state] = Beam(_add_node(s, -1, 0, -1), 0, 0, state, total, 0, 0)
-    s.beams[0], s.count, s.next_count = s.next[0], 1, states
-    _keep_best(s, 0)
+    cdef float share, total, surest
     for frame in range(frames):
-        row = posterior + <Py_ssize_t>frame * 5 * states
-        if probability is uint8_t:  # Fresh from a GPU, so in no cache.
-            for i in range(5 * states // CACHE_LINE):
-                __builtin_prefetch(row + PREFETCH_FRAMES * 5 * states + i * CACHE_LINE)
-        s.next_count = 0
+        row = _row(posterior, frame, states)
+        _spread(row, s.table)
+        s.next_count, surest = 0, 0
         for i in range(s.count):
             _offer(s, s.beams[i].node, 0, 0, s.beams[i].state, 0, 0, 0)
         s.stays = s.count
         for i in range(s.count):
             state = s.beams[i].state
-            for move in range(5):
-                moves[move] = _value(row, move * states + state)
             # Dividing by the state's occupancy leaves P(move | state, the whole window).
-            total = (moves[0] + moves[1] + moves[2]) + (moves[3] + moves[4] + <float>1e-30)
+            total = _moves(row, s.table, states, state, moves)
+            surest = max(surest, total)
             share = s.beams[i].weight / (sqrtf(total) if steady else total)
             s.next[i].weight += moves[0] * share
             likely = 0
@@ -311,10 +289,37 @@ cdef void _search_crf(
                 likely &= likely - 1
                 _extend(s, i, move, move * quarter + (state >> 2), moves[1 + move] * share)
         _keep_best(s, frame)
+        _clear(row, s.table)
+        if _unlisted(row, surest, 1) and frame + 1 < frames:
+            s.beams[0].state = _nearest_listed(row + 1, states, s.beams[0].state)
+
+
+include "three_beams.pxi"
+
+
+cdef vectorised _search_crf(
+    Search* s, const form* posterior, int frames, int states, bint steady,
+    uint8_t* bases, float* errors,
+) noexcept nogil:
+    cdef int state
+    cdef float[5] moves
+    cdef float total
+    # Any state may start the window; the likeliest ones begin a trie each.
+    s.node_count = 0
+    _spread(posterior, s.table)
+    for state in range(states):
+        total = _moves(posterior, s.table, states, state, moves)
+        s.next[state] = Beam(_add_node(s, -1, 0, -1), 0, 0, state, total, 0, 0)
+    s.beams[0], s.count, s.next_count = s.next[0], 1, states
+    _keep_best(s, 0)
+    if s.width == 3 and steady:
+        _run_three_beams(s, posterior, frames, states)
+    else:
+        _run_beams(s, posterior, frames, states, steady)
     state = _trace(s, frames, bases)
     _rate_bases(posterior, frames, states, state, bases, errors, s.emitted)
     if s.paths.count:
-        _seek_consensus(&s.paths, s.letters, posterior, frames, states, bases, errors)
+        _seek_consensus(&s.paths, s.letters, s.table, posterior, frames, states, bases, errors)
         _rate_bases(posterior, frames, states, state, bases, errors, s.emitted)
 
 
@@ -329,9 +334,16 @@ cdef class _Workspace:
         self.search.beams = <Beam*>malloc((6 * width + states) * sizeof(Beam))
         self.search.emitted = <int32_t*>malloc((frames + 2) * sizeof(int32_t))
         self.search.keys = <uint64_t*>malloc((5 * width + states) * sizeof(uint64_t))
-        if not (self.search.nodes and self.search.beams and self.search.emitted and self.search.keys):
+        self.search.table = <float*>malloc(sizeof(float) << 16)
+        if not (
+            self.search.nodes and self.search.beams and self.search.emitted and self.search.keys
+            and self.search.table
+        ):
             raise MemoryError
         self.search.next = self.search.beams + width
+        cdef int i
+        for i in range(PLACES * states):
+            self.search.table[i] = UNLISTED
         if paths > 0:
             self._hold_paths(frames, (paths + LANES - 1) // LANES * LANES)
 
@@ -348,15 +360,20 @@ cdef class _Workspace:
         free(self.search.beams)
         free(self.search.emitted)
         free(self.search.keys)
+        free(self.search.table)
         free(self.search.paths.low)
         free(self.search.letters)
 
 
-cdef _check(windows, frames, const int32_t[::1] lengths, uint8_t[:, ::1] bases, float[:, ::1] errors):
-    if not (
-        lengths.shape[0] == bases.shape[0] == errors.shape[0] == windows
-        and all([0 < length <= min(frames, bases.shape[1], errors.shape[1]) for length in lengths])
-    ):
+cdef _check(
+    Py_ssize_t windows, Py_ssize_t frames, const int32_t[::1] lengths,
+    uint8_t[:, ::1] bases, float[:, ::1] errors,
+):
+    cdef Py_ssize_t i, longest = min(frames, bases.shape[1], errors.shape[1])
+    cdef bint fits = lengths.shape[0] == bases.shape[0] == errors.shape[0] == windows
+    for i in range(lengths.shape[0]):
+        fits &= 0 < lengths[i] <= longest
+    if not fits:
         raise ValueError("the lengths and results do not fit the windows")
 
 
@@ -374,18 +391,48 @@ def search_ctc(
             _search_ctc(&space.search, &probabilities[i, 0, 0], lengths[i], cut, &bases[i, 0], &errors[i, 0])
 
 
+ctypedef fused element:
+    float
+    uint8_t
+
+
 def search_crf(
-    const probability[:, :, ::1] posterior, const int32_t[::1] lengths, int width, float cut,
+    const element[:, :, ::1] posterior, const int32_t[::1] lengths, int width, float cut,
     uint8_t[:, ::1] bases, float[:, ::1] errors, bint steady=False, int paths=0,
 ):
-    if posterior.shape[2] not in (80, 320, 1280, 5120):
-        raise ValueError("the scores do not make a CRF of 2 to 5 bases")
     _check(posterior.shape[0], posterior.shape[1], lengths, bases, errors)
-    cdef int states = posterior.shape[2] // 5
+    cdef int moves = posterior.shape[2]
+    if element is uint8_t:
+        if moves != sizeof(BestMoves) or not posterior.shape[0]:
+            raise ValueError("these are no windows of best moves")
+        moves = 5 << 2 * min((<const BestMoves*>&posterior[0, 0, 0]).history, 6)
+    if moves not in (80, 320, 1280, 5120):
+        raise ValueError("the scores do not make a CRF of 2 to 5 bases")
+    cdef int states = moves // 5
     cdef _Workspace space = _Workspace(posterior.shape[1], width, cut, states, paths)
     cdef Py_ssize_t i
     with nogil:
         for i in range(lengths.shape[0]):
-            _search_crf(
-                &space.search, &posterior[i, 0, 0], lengths[i], states, steady,
-                &bases[i, 0], &errors[i, 0])
+            if element is float:
+                _search_crf(
+                    &space.search, &posterior[i, 0, 0], lengths[i], states, steady,
+                    &bases[i, 0], &errors[i, 0])
+            else:
+                _search_crf(
+                    &space.search, <const BestMoves*>&posterior[i, 0, 0], lengths[i], states, steady,
+                    &bases[i, 0], &errors[i, 0])
+
+
+def look_up_qualities(
+    float[:, ::1] errors, const int32_t[::1] lengths, const uint8_t[::1] table,
+    uint8_t[:, ::1] qualities,
+):
+    _check(errors.shape[0], errors.shape[1], lengths, qualities, errors)
+    cdef Py_ssize_t window, frame
+    cdef int last = table.shape[0] - 1
+    cdef FloatBits error
+    with nogil:
+        for window in range(lengths.shape[0]):
+            for frame in range(lengths[window]):
+                error.value = errors[window, frame]
+                qualities[window, frame] = table[min(max(error.bits >> DROPPED_BITS, 0), last)]

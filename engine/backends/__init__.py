@@ -1,19 +1,24 @@
 """Chooses the devices and the back end, and makes their slots."""
 
-import ctypes
 import logging
 import re
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
+from typing import cast
 
 from ..errors import DeviceError, UsageError, first_line
 from ..models.description import Model
 from ..settings import Settings
 from .cpu import choose_cpu_path, cpu_slots, with_fused_windows
+from .cuda.calls import on_gpu
+from .cuda.driver import Gpu, find_driver
+from .cuda.stream_slot import VALUES, GpuBackend, open_stream_slot
 from .int8 import INSTRUCTION_SETS
 from .precision import check_precision
-from .self_check import checked
-from .slot import Gpu, GpuBackend, OpenSlot
+from .self_check import checker
+from .slot import OpenSlot, ShrinkingSlot
 
 logger = logging.getLogger(__name__)
 
@@ -24,21 +29,15 @@ MAX_BATCH_SAMPLES = 1_400_000
 MEMORY_SHARE = 0.6
 
 
-def count_gpus() -> int:
-    """Asks the driver, which takes no heavy import and answers at once where there is none."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return 0
-    count = ctypes.c_int()
-    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
-
-
 def load_gpu_backend(name: str) -> GpuBackend:
     try:
-        return import_module(GPU_BACKENDS[name], __name__).Backend()
+        backend = cast(GpuBackend, import_module(GPU_BACKENDS[name], __name__))
+        backend.load()
+        for needed in ("pycuda.driver", "cuda.bindings.driver"):
+            import_module(needed)
     except (ImportError, OSError) as error:
-        raise DeviceError(f"the {name} back end cannot be loaded: {first_line(error)}") from error
+        raise DeviceError(f"it cannot be loaded: {first_line(error)}") from error
+    return backend
 
 
 def batch_for_memory(free_bytes: int, model: Model, streams: int, value_bytes: int) -> int:
@@ -65,7 +64,7 @@ class Hardware:
         return "|".join(dict.fromkeys(gpu.name for gpu in self.gpus))
 
     def __str__(self) -> str:
-        devices = ", ".join(f"cuda:{gpu.index} ({gpu.name})" for gpu in self.gpus) or "the CPU"
+        devices = ", ".join(map(str, self.gpus)) or "the CPU"
         path = f"the fused {self.backend_name} kernel" if self.fused else self.backend_name
         return f"{devices} with {path} in {self.precision.upper()}"
 
@@ -77,41 +76,54 @@ class Hardware:
         """The slots, and the windows in a batch."""
         if self.backend is None:
             return cpu_slots(self.backend_name, self.precision, model, settings)
-        free = min(self.backend.describe(gpu.index).free_bytes for gpu in self.gpus)
-        value_bytes = 2 if self.precision == "fp16" else 4
+        free = min(map(_free_bytes, self.gpus))
+        value_bytes = VALUES[self.precision].itemsize
         size = settings.batch_size or batch_for_memory(free, model, settings.streams, value_bytes)
-        openers = [self.backend.opener(model, gpu, self.precision) for gpu in self.gpus]
-        return [checked(opener, model) for opener in openers] * settings.streams, size
+        checked, slots = checker(model), []
+        for gpu in self.gpus:
+            network = self.backend.network(model, gpu, self.precision)
+            slots.append(checked(partial(open_stream_slot, model, gpu, self.precision, network)))
+        return slots * settings.streams, size
 
 
-def _gpu_indices(device: str, count: int) -> list[int]:
-    if not count:
+def _free_bytes(gpu: Gpu) -> int:
+    with on_gpu(gpu.index) as pycuda:
+        return pycuda.mem_get_info()[0]
+
+
+def _chosen_gpus(device: str, gpus: tuple[Gpu, ...]) -> list[Gpu]:
+    if not (count := len(gpus)):
         raise DeviceError(
             "no CUDA GPU is usable; `catcaller doctor` says why, and `-x cpu` needs none"
         )
     if device in ("auto", "cuda", "cuda:all"):
-        return list(range(count))
+        return list(gpus)
     indices = list(dict.fromkeys(map(int, device.removeprefix("cuda:").split(","))))
     if max(indices) >= count:
         raise DeviceError(f"there is no GPU {max(indices)}: they are numbered 0 to {count - 1}")
-    return indices
+    return [gpus[index] for index in indices]
 
 
-def _on_gpus(name: str, indices: list[int], settings: Settings, model: Model) -> Hardware:
+def _on_gpus(name: str, gpus: list[Gpu], settings: Settings, model: Model) -> Hardware:
+    """Those on which a slot opens and scores as the CPU does. Only `auto` may leave one out."""
     backend = load_gpu_backend(name)
-    gpus, failure = [], None
-    for index in indices:
-        try:
-            gpus.append(backend.describe(index))
-        except DeviceError as error:
-            if settings.device != "auto":
-                raise
-            logger.warning("not using GPU %d with %s: %s", index, name, failure := error)
-    if failure and not gpus:
-        raise failure
     precision = "fp16" if settings.precision == "auto" else settings.precision
     check_precision(model, precision)
-    return Hardware(name, precision, backend, tuple(gpus))
+    failures: dict[Gpu, str] = {}
+    for gpu in gpus:
+        try:
+            slots, size = Hardware(name, precision, backend, (gpu,)).slots(model, settings)
+            with closing(ShrinkingSlot(slots[0], size)) as slot:
+                slot.open()
+        except DeviceError as error:
+            if settings.device != "auto":
+                raise DeviceError(f"on {gpu}, {error}") from error
+            failures[gpu] = str(error)
+    if len(failures) == len(gpus):
+        raise DeviceError(failures[gpus[0]])
+    for gpu, reason in failures.items():
+        logger.warning("not using %s with %s: %s", gpu, name, reason)
+    return Hardware(name, precision, backend, tuple(gpu for gpu in gpus if gpu not in failures))
 
 
 def choose_hardware(settings: Settings, model: Model) -> Hardware:
@@ -132,18 +144,21 @@ def choose_hardware(settings: Settings, model: Model) -> Hardware:
     needs_cpu = backend in INSTRUCTION_SETS or settings.precision == "int8"
     if needs_cpu and not may_use_cpu:
         raise UsageError("INT8 runs on the CPU only")
-    if may_use_cpu and (
-        device == "cpu" or needs_cpu or model.precision == "int8" or not count_gpus()
-    ):
+    wants_cpu = may_use_cpu and (device == "cpu" or needs_cpu or model.precision == "int8")
+    present = () if wants_cpu else find_driver().gpus
+    if may_use_cpu and not present:
         return Hardware(*choose_cpu_path(settings, model))
-    indices = _gpu_indices(device, count_gpus())
-    failures = []
+    gpus, hardware, failures = _chosen_gpus(device, present), None, []
     for name in GPU_BACKENDS if backend == "auto" else [backend]:
         try:
-            return _on_gpus(name, indices, settings, model)
+            hardware = _on_gpus(name, gpus, settings, model)
+            break
         except DeviceError as error:
-            failures.append(str(error))
-    if not may_use_cpu:
+            failures.append(f"not using {name}: {error}")
+    if not (hardware or may_use_cpu):
         raise DeviceError("; ".join(failures))
-    logger.warning("there is a GPU, but no back end for it; `catcaller doctor` says how to get one")
-    return Hardware(*choose_cpu_path(settings, model))
+    for failure in failures:
+        logger.log(logging.INFO if hardware else logging.WARNING, "%s", failure)
+    if not hardware:
+        logger.warning("there is a GPU, but no back end for it; `catcaller doctor` says what to do")
+    return hardware or Hardware(*choose_cpu_path(settings, model))

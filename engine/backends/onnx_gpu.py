@@ -1,18 +1,17 @@
 """ONNX Runtime's CUDA provider, bound to our own streams and buffers. Not yet run on a GPU."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
-
-import numpy as np
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, redirect_stdout
+from typing import Any
 
 from ..errors import DeviceError, DeviceMemoryError, first_line
 from ..models.description import INPUT, OUTPUT, Model
-from .cuda.streams import Binding, Cuda
+from .cuda.driver import Gpu
+from .cuda.stream_slot import VALUES, Binding, Enqueue, GpuNetwork
+from .gpu_graph import gpu_graph
 from .onnx_cpu import import_onnxruntime, session_options
-from .precision import graph_in
-from .slot import Gpu, OpenSlot
 
 PROVIDER = "CUDAExecutionProvider"
 
@@ -27,55 +26,65 @@ def _runtime_errors() -> Iterator[None]:
         raise kind(f"ONNX Runtime failed on the GPU: {first_line(error)}") from error
 
 
-class Backend:
-    def __init__(self) -> None:
-        self._runtime = import_onnxruntime()
-        if PROVIDER not in self._runtime.get_available_providers():
-            raise DeviceError(
-                "ONNX Runtime has no CUDA provider: replace onnxruntime with onnxruntime-gpu"
+def load() -> str:
+    runtime = import_onnxruntime()
+    if PROVIDER not in runtime.get_available_providers():
+        raise DeviceError(
+            "ONNX Runtime has no CUDA provider: replace onnxruntime with onnxruntime-gpu"
+        )
+    with redirect_stdout(sys.stderr):  # It prints its failures, and records may be going there.
+        runtime.preload_dlls()
+    return f"onnxruntime {runtime.__version__}"
+
+
+class _Session:
+    def __init__(self, graph: bytes, gpu: Gpu, stream: int) -> None:
+        runtime = import_onnxruntime()
+        options = {
+            "device_id": gpu.index,
+            "user_compute_stream": str(stream),
+            "cudnn_conv_algo_search": "HEURISTIC",
+        }
+        self._index, self._bound = gpu.index, {}
+        self._no_waiting = runtime.RunOptions()
+        self._no_waiting.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        with _runtime_errors():
+            self._session: Any = runtime.InferenceSession(
+                graph, session_options(), [(PROVIDER, options)], enable_fallback=False
             )
-        self._runtime.preload_dlls()
-        self._cuda = Cuda()
-        self.describe = self._cuda.describe
 
-    def opener(self, model: Model, gpu: Gpu, precision: str) -> OpenSlot:
-        graph = graph_in(model, precision)
-        value = np.float16 if precision == "fp16" else np.float32
+    def bind(self, model: Model, precision: str, binding: Binding) -> None:
+        # Without a usable GPU it only logs a line, and runs on the CPU.
+        if self._session.get_providers()[0] != PROVIDER:
+            raise DeviceError(
+                "ONNX Runtime cannot start its CUDA provider: it needs CUDA and cuDNN"
+            )
+        place = "cuda", self._index, VALUES[precision].type
+        with _runtime_errors():
+            for size in binding.sizes:
+                self._bound[size] = self._session.io_binding()
+                self._bound[size].bind_input(INPUT, *place, (size, model.window), binding.signal)
+                shape = (size, model.frames, model.scores_per_frame)
+                self._bound[size].bind_output(OUTPUT, *place, shape, binding.scores)
 
-        @contextmanager
-        def open_network(binding: Binding) -> Iterator[Callable[[int], None]]:
-            options = {
-                "device_id": gpu.index,
-                "user_compute_stream": str(binding.stream),
-                # The default searches anew for each batch size.
-                "cudnn_conv_algo_search": "HEURISTIC",
-            }
-            with _runtime_errors():
-                session = self._runtime.InferenceSession(
-                    graph, session_options(), [(PROVIDER, options)], enable_fallback=False
-                )
-            # Without a usable GPU it only logs a line, and runs on the CPU.
-            if session.get_providers()[0] != PROVIDER:
-                raise DeviceError(
-                    "ONNX Runtime cannot start its CUDA provider: it needs CUDA and cuDNN"
-                )
-            no_waiting = self._runtime.RunOptions()
-            no_waiting.add_run_config_entry("disable_synchronize_execution_providers", "1")
+    def enqueue(self, size: int) -> None:
+        with _runtime_errors():
+            self._session.run_with_iobinding(self._bound[size], self._no_waiting)
 
-            def enqueue(windows: int) -> None:
-                assert session is not None
-                with _runtime_errors():
-                    bound = session.io_binding()
-                    bound.bind_input(
-                        INPUT, "cuda", gpu.index, value, (windows, model.window), binding.signal
-                    )
-                    shape = (windows, model.frames, model.scores_per_frame)
-                    bound.bind_output(OUTPUT, "cuda", gpu.index, value, shape, binding.scores)
-                    session.run_with_iobinding(bound, no_waiting)
+    def close(self) -> None:
+        """Frees its memory now, whoever still holds it."""
+        self._bound.clear()
+        self._session = None
 
-            try:
-                yield enqueue
-            finally:
-                session = None  # Frees its memory now, whoever still holds `enqueue`.
 
-        return partial(self._cuda.slot, model, gpu, precision, open_network)
+def network(model: Model, gpu: Gpu, precision: str) -> GpuNetwork:
+    """Not captured: ONNX Runtime allocates as it runs."""
+    graph, tanh_scale = gpu_graph(model, precision)
+
+    @contextmanager
+    def open_network(binding: Binding) -> Iterator[Enqueue]:
+        with closing(_Session(graph, gpu, binding.stream)) as session:
+            session.bind(model, precision, binding)
+            yield session.enqueue
+
+    return GpuNetwork(open_network, tanh_scale)

@@ -16,10 +16,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import DeviceError, DeviceMemoryError
-from ..models.description import INPUT, Model
+from ..models.description import INPUT
 from ..support.files import building_file
-from .precision import graph_in
-from .slot import Gpu
+from .cuda.driver import Gpu
 
 logger = logging.getLogger(__name__)
 
@@ -75,8 +74,9 @@ def load_tensorrt() -> "TensorRt":
 
 class TensorRt:
     def __init__(self, module: Any) -> None:
-        if module.__name__ == "tensorrt" and int(module.__version__.split(".")[0]) < 10:
-            raise DeviceError(f"TensorRT {module.__version__} is too old: install version 10 or 11")
+        version = tuple(map(int, module.__version__.split(".")[:2]))
+        if module.__name__ == "tensorrt" and version < (10, 3):
+            raise DeviceError(f"TensorRT {module.__version__} is too old: it must be 10.3 or later")
         self.module = module
         reasons: deque[str] = deque(maxlen=5)
 
@@ -99,12 +99,16 @@ class TensorRt:
             f"TensorRT failed at {doing}: {reason}"
         )
 
+    def start(self, kind: Callable[[Any], Any]) -> Any:
+        """A builder or a runtime."""
+        try:
+            return kind(self.logger)
+        except TypeError:  # How the bindings report a null one.
+            return self.checked(None, "starting")
+
     def build(self, graph: bytes, window: int, max_windows: int, timings: Path) -> bytes:
         module, check = self.module, self.checked
-        try:
-            builder = module.Builder(self.logger)
-        except TypeError:  # How the bindings report a null builder.
-            builder = check(None, "starting")
+        builder = self.start(module.Builder)
         flags = 1 << int(module.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
         network = check(builder.create_network(flags), "making a network")
         parser = module.OnnxParser(network, self.logger)
@@ -130,7 +134,7 @@ class TensorRt:
         return plan
 
     def engine(
-        self, model: Model, gpu: Gpu, precision: str, max_windows: int, load: Callable[[bytes], Any]
+        self, graph: bytes, window: int, gpu: Gpu, max_windows: int, load: Callable[[bytes], Any]
     ) -> Any:
         """`load` deserialises a plan, and gives None for one that it cannot use."""
         setting = (
@@ -140,10 +144,10 @@ class TensorRt:
             gpu.name,
             gpu.capability,
         )
-        graph, folder = graph_in(model, precision), cache_folder()
+        folder = cache_folder()
         entry = (
             folder
-            / f"{_digest(*setting, hashlib.sha256(graph).digest(), model.window, max_windows)}.plan"
+            / f"{_digest(*setting, hashlib.sha256(graph).digest(), window, max_windows)}.plan"
         )
         with _turn_to_build(folder):
             if (plan := _read_entry(entry)) and (engine := load(plan)) is not None:
@@ -152,8 +156,6 @@ class TensorRt:
             logger.info(
                 "building a TensorRT engine for %s, which is cached for next time", gpu.name
             )
-            plan = self.build(
-                graph, model.window, max_windows, folder / f"{_digest(*setting)}.timings"
-            )
+            plan = self.build(graph, window, max_windows, folder / f"{_digest(*setting)}.timings")
             _write_entry(entry, plan)
         return self.checked(load(plan), "loading the engine")

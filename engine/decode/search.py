@@ -1,7 +1,5 @@
 """Turns the scores of a batch of windows into bases and qualities by frame."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,12 +9,12 @@ from ...ext.search import search_crf, search_ctc
 DEFAULT_BEAM = 3
 BEAM_CUT = 0.01
 """Extensions less likely than this are not tried."""
+PIECE_WINDOWS = 64
+"""A GPU's batch is decoded in pieces of this many windows, on as many threads as are free."""
 
 Posterior = NDArray[np.float32] | NDArray[np.uint8]
 """[windows, frames, moves]: the probability of each move given the whole window. A GPU sends a
-CRF's as 8-bit codes of -log(p), in `ext.search.CODES_PER_NAT` steps."""
-Search = Callable[[Posterior, NDArray[np.int32]], tuple[NDArray[np.uint8], NDArray[np.float32]]]
-"""`beam_search` with its settings chosen."""
+CRF's as the bytes of `sparse.FRAME`."""
 
 
 def posterior_of(scores: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -19,6 +19,7 @@ from catcaller.engine import (
     Settings,
     basecall_run,
 )
+from catcaller.engine.backends.cuda.driver import Driver
 from catcaller.engine.calls import mean_qscore
 from catcaller.engine.models.chemistry import Chemistry
 from catcaller.engine.settings import Options
@@ -218,7 +219,7 @@ def test_a_bad_model_is_refused_on_load(model, tmp_path, old, new, message):
     "options", [{"device": "cuda:0"}, {"backend": "tensorrt"}, {"backend": "torch"}]
 )
 def test_a_gpu_that_is_asked_for_and_missing_is_an_error(options, monkeypatch):
-    monkeypatch.setattr("catcaller.engine.backends.count_gpus", lambda: 0)
+    monkeypatch.setattr("catcaller.engine.backends.find_driver", Driver)
     with pytest.raises(DeviceError, match="no CUDA GPU"):
         Basecaller(**options)
 

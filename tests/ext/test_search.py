@@ -7,8 +7,9 @@ from itertools import groupby, product
 import edlib
 import numpy as np
 import pytest
+from catcaller.engine.decode.sparse import best_moves
 from catcaller.ext.crf import move_posterior
-from catcaller.ext.search import CODES_PER_NAT, search_crf, search_ctc
+from catcaller.ext.search import search_crf, search_ctc
 
 
 def search(function, values, width, cut=0.0, **options):
@@ -92,8 +93,7 @@ def test_a_planted_path_comes_back_with_its_frames_and_high_quality(states, path
         state = (move - 1) * states // 4 + state // 4 if move else state
     posterior = np.empty_like(scores)
     move_posterior(scores, posterior)
-    codes = np.rint(-CODES_PER_NAT * np.log(posterior + 1e-30)).clip(0, 255).astype(np.uint8)
-    for values in (posterior, codes):
+    for values in (posterior, best_moves(posterior)):
         bases, errors = search(search_crf, values, 3, 0.01, paths=paths)
         np.testing.assert_array_equal(bases, moves)
         assert np.median(errors[moves > 0]) < 0.01

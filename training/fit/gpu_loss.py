@@ -5,12 +5,12 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from ...engine.backends.cuda.kernels import Kernels, Pointer
+from ...engine.backends.cuda.kernels import Kernels, Pointer, Variant
 
 
 @cache
 def _kernels(scores_per_frame: int, device: torch.device) -> Kernels:
-    return Kernels(scores_per_frame, False, torch.cuda.get_device_capability(device))
+    return Kernels(Variant(scores_per_frame // 5, False), torch.cuda.get_device_capability(device))
 
 
 def loss_and_gradient(

@@ -1,6 +1,6 @@
 // The work around the network that a GPU takes from the host. NVRTC compiles it at run time, so
 // it includes no header. Scores are laid out as in ext/crf.pyx, which these kernels mirror.
-// Defined by the caller: STATES (1 for plain CTC), HALF_PRECISION, CODES_PER_NAT, SIGNAL_LIMIT.
+// `Variant` in kernels.py defines the names in capitals. STATES is 1 for plain CTC.
 // NOT YET RUN ON A GPU: the tests compile it, and run it on CPU threads.
 
 #if HALF_PRECISION
@@ -26,6 +26,12 @@ __device__ value narrow(float same) { return same; }
 typedef long long index_t;
 #define MOVES (5 * STATES)
 
+// The network's last tanh would otherwise be a pass of its own over all the scores.
+__device__ float score(value given) {
+    if (TANH_SCALE == 0) return widen(given);
+    return TANH_SCALE - __fdividef(2 * TANH_SCALE, __expf(2 * widen(given)) + 1);
+}
+
 // One block a window.
 extern "C" __global__ void scale_signal(
     const short* raw, const float* scaling, value* signal, int samples
@@ -42,79 +48,119 @@ extern "C" __global__ void scale_signal(
 extern "C" __global__ void exponentiate(const value* scores, float* posterior, int frames) {
     const index_t first = (index_t)blockIdx.x * frames * MOVES;
     for (int i = threadIdx.x; i < frames * MOVES; i += blockDim.x)
-        posterior[first + i] = __expf(widen(scores[first + i]));
+        posterior[first + i] = __expf(score(scores[first + i]));
 }
 
 #if STATES > 1
-// Each thread has one state. Gives the weights of its moves, and their sum.
-__device__ float weigh_moves(const value* row, const float* later, float* weights) {
+// Each thread has one state. Gives the shares of its moves, and the log of their whole weight.
+// `later` holds logarithms, so that scores of any size neither overflow nor need a reduction.
+__device__ float weigh_moves(const value* row, const float* later, float* shares) {
     const int state = threadIdx.x;
-    float total = weights[0] = __expf(widen(row[state])) * later[state];
+    float most = shares[0] = score(row[state]) + later[state], total = 0;
     for (int base = 0; base < 4; base++) {
         const float onward = later[base * (STATES / 4) + state / 4];
-        total += weights[1 + base] = __expf(widen(row[(1 + base) * STATES + state])) * onward;
+        most = fmaxf(most, shares[1 + base] = score(row[(1 + base) * STATES + state]) + onward);
     }
-    return total;
+    for (int move = 0; move < 5; move++) total += shares[move] = __expf(shares[move] - most);
+    for (int move = 0; move < 5; move++) shares[move] = __fdividef(shares[move], total);
+    return most + __logf(total);
 }
 
 // Both passes over one window, with STATES threads. `backward` is [frames + 1, STATES] of scratch.
+// `store` is given each move's probability, and told when a frame has had all of them.
 // Returns the log of the weight of all paths.
 template <typename Store>
 __device__ float crf_passes(const value* scores, float* backward, int frames, Store store) {
-    __shared__ float later[2][STATES];
-    __shared__ float arriving[2][4 * STATES];
+    __shared__ float passing[2][4 * STATES];
     const int state = threadIdx.x;
-    float weights[5];
+    float shares[5];
     double log_scale = 0;
-    later[frames % 2][state] = backward[frames * STATES + state] = 1;
+    passing[frames % 2][state] = backward[frames * STATES + state] = 0;
     __syncthreads();
     for (int frame = frames - 1; frame >= 0; frame--) {
-        // Any state leads to any other within a few bounded moves, so one state's weight is a
-        // safe scale, and it needs no reduction.
-        const float* next = later[1 - frame % 2];
-        const float total = weigh_moves(scores + (index_t)frame * MOVES, next, weights) / next[0];
-        log_scale += logf(next[0]);
-        later[frame % 2][state] = backward[frame * STATES + state] = total;
+        const float* later = passing[1 - frame % 2];
+        const float weight = weigh_moves(scores + (index_t)frame * MOVES, later, shares) - later[0];
+        log_scale += later[0];
+        passing[frame % 2][state] = backward[frame * STATES + state] = weight;
         __syncthreads();
     }
-    float all_paths = 0;
-    for (int other = 0; other < STATES; other++) all_paths += later[0][other];
-    float occupancy = later[0][state] / all_paths;
+    float most = backward[0], all_paths = 0;
+    for (int other = 0; other < STATES; other++) most = fmaxf(most, backward[other]);
+    for (int other = 0; other < STATES; other++) all_paths += __expf(backward[other] - most);
+    float occupancy = __expf(backward[state] - most) / all_paths;
     for (int frame = 0; frame < frames; frame++) {
-        const float* next = backward + (frame + 1) * STATES;
-        const float share = occupancy / weigh_moves(scores + (index_t)frame * MOVES, next, weights);
-        float* arrivals = arriving[frame % 2];
+        weigh_moves(scores + (index_t)frame * MOVES, backward + (frame + 1) * STATES, shares);
+        float* arrivals = passing[frame % 2];
         for (int move = 0; move < 5; move++) {
-            weights[move] *= share;
-            store((index_t)frame * MOVES + move * STATES + state, weights[move]);
-            if (move) arrivals[(move - 1) * STATES + state] = weights[move];
+            store.move(frame, move, shares[move] *= occupancy);
+            if (move) arrivals[(move - 1) * STATES + state] = shares[move];
         }
         __syncthreads();
+        store.frame(frame);
         const float* own = arrivals + 4 * state;
-        occupancy = fmaxf(weights[0] + (own[0] + own[1]) + (own[2] + own[3]), 1e-15f);
+        occupancy = shares[0] + (own[0] + own[1]) + (own[2] + own[3]);
     }
-    return (float)(log_scale + logf(all_paths));
+    return (float)(log_scale + most + logf(all_paths));
 }
 
-struct StoreCode {
-    unsigned char* codes;
-    __device__ void operator()(index_t at, float probability) const {
-        const float code = -CODES_PER_NAT * __logf(fmaxf(probability, 1e-20f)) + 0.5f;
-        codes[at] = (unsigned char)fminf(fmaxf(code, 0.0f), 255.0f);
+struct StoreAll {
+    float* values;
+    __device__ void move(int frame, int move, float probability) const {
+        values[(index_t)frame * MOVES + move * STATES + threadIdx.x] = probability;
+    }
+    __device__ void frame(int) const {}
+};
+
+// As `FRAME` in engine/decode/sparse.py.
+struct BestMoves {
+    unsigned short columns[KEPT];
+    unsigned char codes[KEPT], history;
+};
+
+// A frame's probabilities add up to 1, so fewer than ONE_IN of them pass 1 / ONE_IN. They are
+// listed in any order, and each then finds its rank. That takes no barrier beyond the passes' own,
+// as frames take turns with the lists and their counts.
+struct Candidates {
+    unsigned keys[2][ONE_IN];
+    int counts[3];
+};
+
+struct StoreBest {
+    BestMoves* frames;
+    Candidates* found;
+
+    __device__ void move(int frame, int move, float probability) const {
+        if (!(probability > 1.0f / ONE_IN)) return;
+        const float logit = __logf(__fdividef(probability, fmaxf(1 - probability, 1e-6f)));
+        const unsigned code = (unsigned)fminf(EVEN_CODE + 0.5f + CODES_PER_NAT * logit, 255.0f);
+        const int place = atomicAdd(found->counts + frame % 3, 1);
+        if (place < ONE_IN) found->keys[frame % 2][place] = code << 16 | (8 * threadIdx.x + move);
+    }
+
+    __device__ void frame(int frame) const {
+        const unsigned* keys = found->keys[frame % 2];
+        const int count = min(found->counts[frame % 3], ONE_IN);
+        BestMoves* best = frames + frame;
+        for (int own = threadIdx.x; own < max(count, KEPT); own += STATES) {
+            const unsigned key = own < count ? keys[own] : NO_COLUMN;
+            int rank = own < count ? 0 : own - count;
+            for (int other = 0; other < count; other++) rank += keys[other] > key;
+            if (rank < KEPT) best->columns[rank] = key & 0xFFFF, best->codes[rank] = key >> 16;
+        }
+        if (threadIdx.x == 0) best->history = HISTORY, found->counts[(frame + 2) % 3] = 0;
     }
 };
 
-struct StoreFloat {
-    float* values;
-    __device__ void operator()(index_t at, float probability) const { values[at] = probability; }
-};
-
-// For calling: a quarter of the bytes of FP32 scores to download, and no passes left for the host.
-extern "C" __global__ void __launch_bounds__(STATES) crf_codes(
-    const value* scores, float* backward, unsigned char* codes, int frames
+// For calling: 64 bytes a frame to download, and no passes left for the host.
+extern "C" __global__ void __launch_bounds__(STATES) crf_best_moves(
+    const value* scores, float* backward, BestMoves* best, int frames
 ) {
-    const index_t window = blockIdx.x, first = window * frames * MOVES;
-    crf_passes(scores + first, backward + window * (frames + 1) * STATES, frames, StoreCode{codes + first});
+    __shared__ Candidates found;
+    if (threadIdx.x < 3) found.counts[threadIdx.x] = 0;
+    const index_t window = blockIdx.x;
+    crf_passes(
+        scores + window * frames * MOVES, backward + window * (frames + 1) * STATES, frames,
+        StoreBest{best + window * frames, &found});
 }
 
 __device__ float log_add(float a, float b) { return fmaxf(a, b) + log1pf(__expf(-fabsf(a - b))); }
@@ -134,16 +180,16 @@ extern "C" __global__ void __launch_bounds__(STATES) crf_loss(
     float* alpha = lattice + window * 2 * (frames + 1) * positions;
     float* beta = alpha + (frames + 1) * positions;
     const float all_paths =
-        crf_passes(scores, backward + window * (frames + 1) * STATES, frames, StoreFloat{gradient});
+        crf_passes(scores, backward + window * (frames + 1) * STATES, frames, StoreAll{gradient});
 
     for (int t = 0; t <= frames; t++) {
         const value* row = scores + (index_t)(t - 1) * MOVES;
         for (int n = least[t] + threadIdx.x; n <= most[t]; n += STATES) {
             float staying = t ? NEVER : 0, emitting = NEVER;
             if (t && least[t - 1] <= n && n <= most[t - 1])
-                staying = alpha[(t - 1) * positions + n] + widen(row[stay[n]]);
+                staying = alpha[(t - 1) * positions + n] + score(row[stay[n]]);
             if (t && least[t - 1] < n && n <= most[t - 1] + 1)
-                emitting = alpha[(t - 1) * positions + n - 1] + widen(row[emit[n - 1]]);
+                emitting = alpha[(t - 1) * positions + n - 1] + score(row[emit[n - 1]]);
             alpha[t * positions + n] = log_add(staying, emitting);
         }
         __syncthreads();
@@ -159,11 +205,11 @@ extern "C" __global__ void __launch_bounds__(STATES) crf_loss(
             float staying = t < frames ? NEVER : 0, emitting = NEVER;
             const float before = alpha[t * positions + n] - label;
             if (t < frames && least[t + 1] <= n && n <= most[t + 1]) {
-                staying = beta[(t + 1) * positions + n] + widen(row[stay[n]]);
+                staying = beta[(t + 1) * positions + n] + score(row[stay[n]]);
                 atomicAdd(gradient + (index_t)t * MOVES + stay[n], -__expf(before + staying));
             }
             if (t < frames && least[t + 1] <= n + 1 && n + 1 <= most[t + 1]) {
-                emitting = beta[(t + 1) * positions + n + 1] + widen(row[emit[n]]);
+                emitting = beta[(t + 1) * positions + n + 1] + score(row[emit[n]]);
                 atomicAdd(gradient + (index_t)t * MOVES + emit[n], -__expf(before + emitting));
             }
             beta[t * positions + n] = log_add(staying, emitting);

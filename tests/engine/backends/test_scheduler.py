@@ -12,15 +12,13 @@ import pytest
 from catcaller.engine import Cancelled, DeviceError, Read
 from catcaller.engine.backends.onnx_cpu import CpuSlot
 from catcaller.engine.backends.scheduler import Scheduler
-from catcaller.engine.decode.search import beam_search
+from catcaller.engine.decode.decoder import Decoder
 from catcaller.engine.errors import DeviceMemoryError
 from catcaller.engine.pipeline.flow import Called, Pipeline
 
 
 class Devices:
-    """Each slot overwrites its one buffer, as a real stream does."""
-
-    def __init__(self, model, open_limit=99, run_limit=99, fail_at=None):
+    def __init__(self, model, open_limit=99, run_limit=99, fail_at=()):
         self.cpu, self.model = CpuSlot(model, model.graph), model
         self.open_limit, self.run_limit, self.fail_at = open_limit, run_limit, fail_at
         self.open, self.finished, self.used, self.sizes = 0, [], set(), []
@@ -31,7 +29,6 @@ class Devices:
         if size > self.open_limit:
             raise DeviceMemoryError("no room for the buffers")
         owner, devices = threading.current_thread(), self
-        buffer = np.zeros((size, self.model.frames, self.model.scores_per_frame), np.float32)
 
         class Slot:
             def run(self, windows):
@@ -39,16 +36,17 @@ class Devices:
                 ticket = next(devices.tickets)
                 if len(windows) > devices.run_limit:
                     raise DeviceMemoryError("no room for the activations")
-                if ticket == devices.fail_at:
+                if ticket in devices.fail_at:
                     raise DeviceError("the GPU fell off the bus")
                 time.sleep(0.15 if ticket % 3 == 0 else 0)
+                shape = (len(windows), devices.model.frames, devices.model.scores_per_frame)
+                buffer = np.zeros(shape, np.float32)
                 for row, posterior in zip(buffer, devices.cpu.run(windows), strict=False):
                     row[: posterior.shape[1]] = posterior[0]
                 devices.finished.append(ticket)
                 devices.used.add(device)
                 devices.sizes.append(len(windows))
-                yield buffer[: len(windows)]
-                buffer[:] = 0
+                yield buffer
 
         self.open += 1
         try:
@@ -61,7 +59,7 @@ class Devices:
     def running(self, reads, batch=4):
         with ThreadPoolExecutor(2) as pool:
             slots = [partial(self.slot, device) for device in (0, 1, 2)] * 2
-            self.scheduler = Scheduler(self.model, slots, batch, beam_search, pool)
+            self.scheduler = Scheduler(self.model, slots, batch, Decoder(self.model, 3, 0, pool))
             try:
                 outcomes = Pipeline(
                     lambda read: self.scheduler, lambda call, read: [call], pool
@@ -107,9 +105,20 @@ def test_batches_shrink_until_they_fit(model, example_reads, expected, limits):
     assert devices.open == 0
 
 
+def test_the_other_slots_take_over_from_those_that_fail(model, example_reads, expected):
+    devices = Devices(model, fail_at={1, 2, 5})
+    with devices.running(example_reads) as calls:
+        assert [(call.read_id, call.sequence, call.qualities) for call in calls] == expected
+        assert devices.open == 3
+
+
 @pytest.mark.parametrize(
     ("trouble", "message"),
-    [({"open_limit": 0}, "buffers"), ({"run_limit": 0}, "activations"), ({"fail_at": 2}, "bus")],
+    [
+        ({"open_limit": 0}, "buffers"),
+        ({"run_limit": 0}, "activations"),
+        ({"fail_at": range(2, 999)}, "bus"),
+    ],
 )
 def test_a_failure_reaches_the_caller_and_everything_closes(model, example_reads, trouble, message):
     devices, threads = Devices(model, **trouble), threading.active_count()

@@ -1,0 +1,70 @@
+"""Decodes a batch's posteriors as they come, without holding up the slot that gives them."""
+
+from collections.abc import Iterable
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...ext.search import QUALITY_SHIFT, look_up_qualities
+from ..errors import UsageError
+from ..models.description import Model
+from .search import PIECE_WINDOWS, Posterior, beam_search
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    """[windows, frames]: the base that starts in each frame (1-4, or 0), and its quality."""
+
+    bases: NDArray[np.uint8]
+    qualities: NDArray[np.uint8]
+
+
+class Decoder:
+    """`paths` is the number for the consensus, or None for the model's own."""
+
+    def __init__(self, model: Model, width: int, paths: int | None, pool: Executor) -> None:
+        self._frames, self._width, self._pool = model.frames, width, pool
+        self._paths = model.consensus if paths is None else paths
+        if self._paths and model.head != "crf":
+            raise UsageError(f"consensus needs a CRF head, which {model.name} does not have")
+        steps = np.arange((np.float32(1).view(np.int32) >> QUALITY_SHIFT) + 1, dtype=np.int32)
+        middles = (steps << QUALITY_SHIFT | 1 << QUALITY_SHIFT - 1).view(np.float32)
+        self._qualities = (model.calibration.phred(middles) + 0.5).astype(np.uint8)
+
+    def decode(
+        self, pieces: Iterable[Posterior], frames: NDArray[np.int32], result: Future[Decoded]
+    ) -> None:
+        """Returns once it has taken all the pieces. Unless it raises, it will settle `result`."""
+        shape = (len(frames), self._frames)
+        decoded = Decoded(np.zeros(shape, np.uint8), np.zeros(shape, np.uint8))
+        first, pending = 0, []
+        for piece in pieces:
+            if len(piece) == 1:  # From a CPU's slot, whose core has it in its cache.
+                self._decode(piece, frames, decoded, first)
+            else:
+                for row in range(0, len(piece), PIECE_WINDOWS):
+                    arguments = piece[row : row + PIECE_WINDOWS], frames, decoded, first + row
+                    pending.append(self._pool.submit(self._decode, *arguments))
+            first += len(piece)
+        _settle_after(pending, result, decoded)
+
+    def _decode(
+        self, posterior: Posterior, frames: NDArray[np.int32], decoded: Decoded, first: int
+    ) -> None:
+        rows = slice(first, first + len(posterior))
+        bases, errors = beam_search(posterior, frames[rows], self._width, self._paths)
+        decoded.bases[rows, : posterior.shape[1]] = bases
+        look_up_qualities(errors, frames[rows], self._qualities, decoded.qualities[rows])
+
+
+def _settle_after(pending: list[Future[None]], result: Future[Decoded], decoded: Decoded) -> None:
+    while pending and pending[-1].done():
+        if error := pending.pop().exception():
+            result.set_exception(error)
+            return
+    if pending:
+        pending[-1].add_done_callback(lambda _: _settle_after(pending, result, decoded))
+    else:
+        result.set_result(decoded)

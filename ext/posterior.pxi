@@ -1,0 +1,99 @@
+# Reads a CRF's posterior in either of its forms: all moves as floats, or each frame's best moves
+# as a GPU sends them. Part of search.pyx.
+
+cdef enum:
+    MAX_STATES = 1024
+    KEPT = 21
+    PLACES = 8  # for each state in a column's number, of which the moves take five
+
+cdef struct BestMoves:
+    uint16_t[KEPT] columns  # PLACES * state + move, the likeliest first
+    uint8_t[KEPT] codes  # 0 in a place that holds no move
+    uint8_t history
+
+ctypedef fused form:
+    float
+    BestMoves
+
+KEPT_MOVES = KEPT
+# A code is a probability's logit, so that it is as exact near 1, for qualities, as near 0.
+CODES_PER_NAT = 16
+EVEN_CODE = 128
+# Moves rarer than one in this many are never kept, which bounds what a GPU has to sort.
+ONE_IN = 1500
+
+cdef float UNLISTED = 4e-5
+cdef float[256] CODE_TO_PROBABILITY
+for _code in range(256):
+    CODE_TO_PROBABILITY[_code] = 1 / (1 + exp((EVEN_CODE - _code) / <double>CODES_PER_NAT))
+CODE_TO_PROBABILITY[0] = UNLISTED
+
+
+cdef inline const form* _row(const form* posterior, Py_ssize_t frame, int states) noexcept nogil:
+    if form is float:
+        return posterior + frame * 5 * states
+    else:
+        return posterior + frame
+
+
+cdef inline void _spread(const form* row, float* table) noexcept nogil:
+    """`table` has a place for every 16-bit column. `_moves` reads it, until `_clear`."""
+    cdef int i
+    if form is BestMoves:
+        __builtin_prefetch(row + PREFETCH_FRAMES)  # Fresh from a GPU, so in no cache.
+        for i in range(KEPT):
+            table[row.columns[i]] = CODE_TO_PROBABILITY[row.codes[i]]
+
+
+cdef inline void _clear(const form* row, float* table) noexcept nogil:
+    cdef int i
+    cdef float unlisted = UNLISTED
+    if form is BestMoves:
+        for i in range(KEPT):
+            table[row.columns[i]] = unlisted
+
+
+cdef inline float _moves(
+    const form* row, const float* table, int states, int state, float* moves
+) noexcept nogil:
+    """Writes the probabilities of a state's five moves, and gives their sum."""
+    cdef int move
+    for move in range(5):
+        if form is float:
+            moves[move] = row[move * states + state]
+        else:
+            moves[move] = table[PLACES * state + move]
+    return (moves[0] + moves[1] + moves[2]) + (moves[3] + moves[4] + <float>1e-30)
+
+
+cdef inline float _one_move(const form* row, int states, int state, int move) noexcept nogil:
+    cdef uint16_t column = PLACES * state + move
+    cdef uint64_t code
+    if form is float:
+        return row[move * states + state]
+    else:
+        code = folded(
+            where_equal(shorts_at(row.columns), column, widened_at(row.codes))
+            | where_equal(shorts_at(&row.columns[8]), column, widened_at(&row.codes[8]))
+            | where_equal(shorts_at(&row.columns[KEPT - 8]), column, widened_at(&row.codes[KEPT - 8])))
+        code |= code >> 32
+        return CODE_TO_PROBABILITY[<uint8_t>(code | code >> 16)]
+
+
+cdef inline bint _unlisted(const form* row, float occupancy, int count) noexcept nogil:
+    """Whether none of `count` states, of that occupancy in all, has a listed move."""
+    if form is float:
+        return False
+    else:
+        return occupancy < (5 * count + 1) * UNLISTED
+
+
+cdef inline int _nearest_listed(const form* row, int states, int state) noexcept nogil:
+    """The state that shares most of the newest bases. From an unlisted one there is no way on."""
+    cdef int i, listed, nearest = state, least = states
+    if form is BestMoves:
+        for i in range(KEPT):
+            listed = row.columns[i] // PLACES
+            if row.codes[i] and listed ^ state < least:
+                nearest, least = listed, listed ^ state
+    return nearest
