@@ -19,17 +19,21 @@ FRAMES_AND_HEADS = [0, 2, 1, 3]
 
 
 def gpu_graph(model: Model, precision: str) -> tuple[bytes, float]:
-    """The graph, and the scale of the last tanh if that has been left to our kernel, or else 0."""
+    """The graph, whose output is [windows * frames, scores], and the scale of the last tanh if
+    that has been left to our kernel, or else 0."""
     span = model.network.get("span") or model.frames
-    return _prepared(model.graph, model.window, span, precision != model.precision)
+    halve = precision != model.precision
+    return _prepared(model.graph, model.window, span, model.scores_per_frame, halve)
 
 
 @lru_cache(1)
-def _prepared(stored: bytes, window: int, span: int, halve: bool) -> tuple[bytes, float]:
+def _prepared(
+    stored: bytes, window: int, span: int, columns: int, halve: bool
+) -> tuple[bytes, float]:
     model = onnx.load_from_string(stored)
     graph = _Graph(model.graph)
     model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = window
-    tanh_scale = _cut_last_tanh(graph)
+    tanh_scale = _end_with_rows(graph, columns)
     for node in graph.nodes:
         if node.op_type == "Softmax":
             _put_blocks_before_heads(graph, node, span)
@@ -89,6 +93,13 @@ class _Graph:
             nodes.append(helper.make_node(kind, [source, *names], [output], output, **order))
             source = output
 
+    def append(self, output: str, source: str, step: tuple[Any, ...]) -> None:
+        """Gives the name of the graph's output to one more step."""
+        former = f"{output}.former"
+        self._makers[output].output[0] = former
+        self.nodes.append(last := helper.make_node("Identity", [former], [output]))
+        self.remake(last, former if source == output else source, step)
+
     def store(self) -> None:
         """Writes the changes back, less whatever they have left unused."""
         body, kept = self.body, []
@@ -102,14 +113,24 @@ class _Graph:
         body.CopyFrom(helper.make_graph(kept[::-1], body.name, body.input, body.output, weights))
 
 
-def _cut_last_tanh(graph: _Graph) -> float:
-    if not (nodes := graph.makers(graph.body.output[0].name, "Mul", "Tanh")):
-        return 0.0
-    product, tanh = nodes
-    if (scale := graph.constant(product.input[1])).size != 1 or not scale.any():
-        return 0.0
-    graph.remake(product, tanh.input[0], ("Identity",))
-    return scale.item()
+def _end_with_rows(graph: _Graph, columns: int) -> float:
+    """TensorRT fuses the last bias into its product only if nothing follows, not even a reshape."""
+    (output,) = graph.body.output
+    source, scale = output.name, 0.0
+    if nodes := graph.makers(source, "Mul", "Tanh"):
+        factor = graph.constant(nodes[0].input[1])
+        if factor.size == 1 and factor.any():
+            source, scale = nodes[1].input[0], factor.item()
+    rows = ("Reshape", [-1, columns])
+    if nodes := graph.makers(source, "Reshape", "Gemm"):
+        source, rows = nodes[0].input[0], ("Identity",)
+    graph.append(output.name, source, rows)
+    output.CopyFrom(
+        helper.make_tensor_value_info(
+            output.name, output.type.tensor_type.elem_type, ["rows", columns]
+        )
+    )
+    return scale
 
 
 def _put_blocks_before_heads(graph: _Graph, softmax: Any, span: int) -> None:

@@ -64,7 +64,7 @@ class _Session:
             for size in binding.sizes:
                 self._bound[size] = self._session.io_binding()
                 self._bound[size].bind_input(INPUT, *place, (size, model.window), binding.signal)
-                shape = (size, model.frames, model.scores_per_frame)
+                shape = (size * model.frames, model.scores_per_frame)
                 self._bound[size].bind_output(OUTPUT, *place, shape, binding.scores)
 
     def enqueue(self, size: int) -> None:

@@ -90,14 +90,16 @@ def test_the_gpus_graph_scores_as_the_models_but_for_a_last_tanh(model, tmp_path
     signal = probe_windows(model, 2).scaled()
     graph, scale = gpu_graph(model, "fp32")
     scores = CpuNetwork(model.graph)(signal)
-    np.testing.assert_allclose(scale * np.tanh(CpuNetwork(graph)(signal)), scores, atol=2e-3)
+    np.testing.assert_allclose(
+        scale * np.tanh(CpuNetwork(graph)(signal).reshape(scores.shape)), scores, atol=2e-3
+    )
     other = onnx.load_from_string(model.graph)
     next(node for node in other.graph.node if node.op_type == "Tanh").op_type = "Erf"
     onnx.save(other, tmp_path / "model.onnx")
     graph, scale = gpu_graph(replace(model, path=tmp_path), "fp32")
     scores = CpuNetwork(other.SerializeToString())(signal)
     assert scale == 0
-    np.testing.assert_allclose(CpuNetwork(graph)(signal), scores, atol=2e-3)
+    np.testing.assert_allclose(CpuNetwork(graph)(signal).reshape(scores.shape), scores, atol=2e-3)
 
 
 def test_the_loss_kernel_gives_the_hosts_loss(monkeypatch):
