@@ -10,12 +10,10 @@ import torch
 from torch import nn
 
 from ..engine.backends.onnx_cpu import import_onnxruntime, session_options
-from ..engine.models.description import INPUT, OUTPUT
+from ..engine.models.description import INPUT, OPSET, OUTPUT
 from ..engine.signal.rescaling import SHORTEST_READ
 from ..network import Network
 from ..network.rescaler import Rescaler
-
-OPSET = 17
 
 
 def to_onnx(network: Network, window: int) -> bytes:

@@ -4,6 +4,9 @@ from numpy.typing import NDArray
 def shift_and_scale(values: NDArray[np.int16], quantile: bool) -> tuple[float, float]:
     """Of all the values: from percentiles 6, 14, 86 and 94, or else the median and the MAD."""
 
+def quantiles(values: NDArray[np.int16], low: float, high: float) -> tuple[float, float]:
+    """The values at two quantiles, without interpolation."""
+
 def measure(
     signal: NDArray[np.int16], quantile: bool, edge: float
 ) -> tuple[int, int, float, float]:

@@ -136,6 +136,24 @@ def shift_and_scale(const int16_t[::1] values, bint quantile):
     return found.shift, found.scale
 
 
+def quantiles(const int16_t[::1] values, double low, double high):
+    cdef int[2] extremes
+    cdef Py_ssize_t i, total = values.shape[0]
+    if total == 0 or not 0 <= low <= high <= 1:
+        raise ValueError("there is no such quantile")
+    _extremes(&values[0], total, extremes)
+    cdef uint32_t* counts = <uint32_t*>calloc(extremes[1] - extremes[0] + 1, sizeof(uint32_t))
+    if counts == NULL:
+        raise MemoryError
+    with nogil:
+        for i in range(total):
+            counts[values[i] - extremes[0]] += 1
+        low = extremes[0] + _ranked(counts, <Py_ssize_t>(low * (total - 1)))
+        high = extremes[0] + _ranked(counts, <Py_ssize_t>(high * (total - 1)))
+    free(counts)
+    return low, high
+
+
 cdef inline bint _add_cell(const int16_t* cell, float origin, Sums* block) noexcept nogil:
     """Gives whether the cell moves. Its last step reads one sample past it."""
     cdef Lanes value, step, square, firsts, seconds, steps

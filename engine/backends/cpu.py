@@ -7,8 +7,9 @@ from dataclasses import replace
 from ..errors import DeviceError, ModelError
 from ..models.catalogue import SHIPPED
 from ..models.description import GRAPH, WEIGHTS, Model
+from ..models.ont import OntModel
 from ..settings import Settings
-from .int8 import INSTRUCTION_SETS, FusedSlot, runs_fused, usable_instruction_sets
+from .int8 import INSTRUCTION_SETS, LstmSlot, fused_slot, runs_fused, usable_instruction_sets
 from .onnx_cpu import BATCH_WINDOWS, CpuSlot
 from .precision import check_precision, graph_in
 from .self_check import MAX_DISTANCE, distance_between, probe_windows
@@ -18,6 +19,9 @@ logger = logging.getLogger(__name__)
 
 FUSED_WINDOW_FACTOR = 4
 """The kernel's speed does not depend on a window's length, and longer ones overlap less."""
+LSTM_BATCH_WINDOWS = 48
+"""Enough to fill 16 lanes, even if most are a third as long as the longest."""
+LSTM_PROBE_FRAMES = 128
 
 
 def _instruction_set(settings: Settings, model: Model) -> str:
@@ -31,8 +35,10 @@ def _instruction_set(settings: Settings, model: Model) -> str:
         raise DeviceError(f"the {name} kernel cannot run here: use {' or '.join(usable)}")
     if not model.path.is_relative_to(SHIPPED):
         signal = probe_windows(model, 1).scaled()
+        if isinstance(model, OntModel):
+            signal = signal[:, : LSTM_PROBE_FRAMES * model.stride]
         expected = CpuSlot(model, model.graph).posterior(signal)
-        posterior = FusedSlot(model, name).posterior(signal)
+        posterior = fused_slot(model, name).posterior(signal)
         if posterior.shape != expected.shape or not (
             distance_between(posterior, expected) <= MAX_DISTANCE
         ):
@@ -57,6 +63,8 @@ def choose_cpu_path(settings: Settings, model: Model) -> tuple[str, str]:
 
 
 def with_fused_windows(model: Model) -> Model:
+    if isinstance(model, OntModel):
+        return model
     return replace(model, window=FUSED_WINDOW_FACTOR * model.window)
 
 
@@ -65,8 +73,9 @@ def cpu_slots(
 ) -> tuple[list[OpenSlot], int]:
     """One for each core, and the windows in a batch."""
     slot = (
-        FusedSlot(model, backend)
+        fused_slot(model, backend)
         if backend in INSTRUCTION_SETS
         else CpuSlot(model, graph_in(model, precision))
     )
-    return [lambda _: nullcontext(slot)] * settings.cores, settings.batch_size or BATCH_WINDOWS
+    size = LSTM_BATCH_WINDOWS if isinstance(slot, LstmSlot) else BATCH_WINDOWS
+    return [lambda _: nullcontext(slot)] * settings.cores, settings.batch_size or size

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..errors import ModelError
 from .description import DESCRIPTION, Model
+from .ont import CONFIG
 
 SHIPPED = Path(__file__).resolve().parents[2] / "models"
 DEFAULT_PORE = "r9.4.1"
@@ -22,12 +23,20 @@ def successor_of(name: str) -> Model | None:
     return next((model for model in others if model.name.startswith(f"{family}@")), None)
 
 
+def _open(folder: Path) -> Model:
+    if (folder / CONFIG).is_file() and not (folder / DESCRIPTION).exists():
+        from .ont.folder import load_dorado
+
+        return load_dorado(folder)
+    return Model.load(folder.resolve())
+
+
 def _find(name: str | Path) -> list[Model]:
     shipped = shipped_models()
     if named := [model for model in shipped if name in (model.tier, model.name)]:
         return named
     if name and Path(name).is_dir():
-        return [Model.load(Path(name).resolve())]
+        return [_open(Path(name))]
     if successor := successor_of(str(name)):
         raise ModelError(
             f"{name} is not shipped with this version: use {successor.tier}, which is now "

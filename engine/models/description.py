@@ -13,10 +13,11 @@ from .chemistry import Suitability
 from .qualities import Calibration
 from .signal_rules import SCALINGS, SignalRules
 
-FORMAT_VERSION = 3
+FORMAT_VERSION, CONVERTED_FORMAT_VERSION = 3, 4
+"""Version 4 adds the folders that are converted from Dorado's and Bonito's."""
 DESCRIPTION, GRAPH, WEIGHTS, CARD = "model.toml", "model.onnx", "weights.safetensors", "README.md"
 SIGNAL_MODEL, RESCALER = "signal_model.npz", "rescaler.onnx"
-INPUT, OUTPUT = "signal", "scores"
+INPUT, OUTPUT, OPSET = "signal", "scores", 17
 MAX_PATHS = 1024
 NAME_PATTERN = r"[a-z0-9_.]+@v\d+\.\d+\.\d+"
 """The shape that downstream tools recognise in a read group."""
@@ -60,8 +61,12 @@ class Model:
     def load(cls, path: Path) -> "Model":
         try:
             table = tomllib.loads((path / DESCRIPTION).read_text("utf-8-sig"))
-            if table["format_version"] > FORMAT_VERSION:
+            if table["format_version"] > CONVERTED_FORMAT_VERSION:
                 raise ModelError(f"{path} was made by a newer CATCaller: upgrade to use it")
+            if "ont" in table:
+                from .ont.folder import describe
+
+                return describe(path, table["name"], table["ont"], table["precision"], True)
             sizes = ("stride", "window", "overlap", "length_step", "scores_per_frame")
             plain = ("name", "tier", "precision", "head", "network", "training")
             values: dict[str, Any] = {key: table[key] for key in plain}
@@ -90,7 +95,7 @@ class Model:
             }
         except KeyError as error:
             raise ModelError(f"{path / DESCRIPTION} lacks the setting {error}") from error
-        except (OSError, ValueError, TypeError, ZeroDivisionError) as error:
+        except (OSError, ValueError, TypeError, AttributeError, ZeroDivisionError) as error:
             raise ModelError(f"{path} is not a model folder: {first_line(error)}") from error
         for rule, holds in rules.items():
             if not holds:

@@ -9,7 +9,9 @@ import numpy as np
 from ...ext.rescaler import Rescaler
 from ..errors import ModelError, first_line
 from ..models.description import RESCALER, Model
+from ..models.signal_rules import PICOAMPS
 from ..reads import Read
+from .ont_scaling import by_current, by_quantiles
 from .scaling import Scaling, measure_signal, moving_part
 
 SHORTEST_READ, LONGEST_READ = 400, 10_000
@@ -57,6 +59,12 @@ class Scaler:
     def measure(self, read: Read) -> Scaling:
         signal = read.signal
         rough = measure_signal(signal, self._rules.scaling, self._rules.open_pore)
+        if rough.start == rough.end:
+            return rough
+        if self._rules.scaling == PICOAMPS:
+            return by_current(read, rough, *self._rules.standard)
+        if self._rules.quantiles:
+            return by_quantiles(signal, rough, self._rules.quantiles)
         if not (self._rescaler and SHORTEST_READ <= rough.end - rough.start <= LONGEST_READ):
             return rough
         # It has never seen a blockage, and a short one would throw it far off.

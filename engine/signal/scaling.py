@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ext.scaling import copy_moving, measure, shift_and_scale
-from ..models.signal_rules import OPEN_PORE_LEVEL, QUANTILE, SIGNAL_LIMIT
+from ..models.signal_rules import MED_MAD, OPEN_PORE_LEVEL, QUANTILE, SIGNAL_LIMIT
 
 DNA_LIMIT = 3.2
 """Further than this from the shift, a sample is a spike."""
@@ -45,7 +45,7 @@ def rescaled(values: NDArray[np.floating], method: str) -> NDArray[np.float32]:
 def measure_signal(
     signal: NDArray[np.int16], method: str, open_pore: float = OPEN_PORE_LEVEL
 ) -> Scaling:
-    return Scaling(*measure(signal, method == QUANTILE, open_pore))
+    return Scaling(*measure(signal, method != MED_MAD, open_pore))
 
 
 def moving_part(signal: NDArray[np.int16], scaling: Scaling) -> NDArray[np.int16]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from libc.stdint cimport int32_t, uint32_t, uintptr_t
 from libc.stdlib cimport free
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 from posix.stdlib cimport posix_memalign
 
 include "../vector.pxi"
@@ -115,4 +115,5 @@ cdef class Network:
         return np.ascontiguousarray(result[:, : shape.scores])
 
 
+include "lstm.pxi"
 include "probes.pxi"

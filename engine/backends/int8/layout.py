@@ -57,7 +57,7 @@ def _padded(values: Array, groups: int, axis: int = 0) -> Array:
     return np.insert(values, ends, 0, axis) if len(ends) else values
 
 
-def _steps_signal() -> Array:
+def steps_signal() -> Array:
     """Noisy levels, roughly like any pore's. Python promises to keep this generator's numbers."""
     draw, level, samples = Random(0).random, 0.0, []
     for _ in range(2000):
@@ -117,7 +117,7 @@ class _Packer:
         by_sample = second[:, :, 0].transpose(0, 2, 1).reshape(self.width, -1)
         # The second layer takes small differences of inputs that are much alike. Rounded one by
         # one, its weights would do as much harm as all the network's others.
-        sums = sliding_window_view(_steps_signal(), STEM_TAPS) @ first[:, 0, 0].T + bias
+        sums = sliding_window_view(steps_signal(), STEM_TAPS) @ first[:, 0, 0].T + bias
         silu = sums * (1 + np.tanh(sums / 2)) / 2
         inputs = (
             sliding_window_view(silu, taps, 0).transpose(0, 2, 1).reshape(-1, by_sample.shape[1])

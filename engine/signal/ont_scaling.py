@@ -1,0 +1,32 @@
+"""The scalings that ONT's models were trained on. Each starts from our own trimming."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...ext.scaling import quantiles
+from ..models.signal_rules import Quantiles
+from ..reads import Read
+from .scaling import Scaling
+
+LEAST_SHIFT, LEAST_SCALE = 10.0, 1.0
+SETTLING_SAMPLES = 10
+OWN_SCALE = 1.07
+"""The scale that our own quantiles give R10.4.1 reads, over that of ONT's standard."""
+
+
+def by_current(read: Read, own: Scaling, mean: float, deviation: float) -> Scaling:
+    """A read with no usable calibration, such as a bare array, is taken to be a typical one."""
+    offset, unit = read.calibration or (0.0, 0.0)
+    if 1e-3 < unit < 1e3 and abs(offset) < 1e5:
+        shift, scale = mean / unit - offset, deviation / unit
+    else:
+        shift, scale = own.shift, own.scale / OWN_SCALE
+    return Scaling(min(max(own.start, SETTLING_SAMPLES), own.end), own.end, shift, scale)
+
+
+def by_quantiles(signal: NDArray[np.int16], own: Scaling, rule: Quantiles) -> Scaling:
+    low, high = quantiles(signal[own.start : own.end], rule.low, rule.high)
+    shift, scale = rule.shift_share * (low + high), rule.scale_share * (high - low)
+    return replace(own, shift=max(shift, LEAST_SHIFT), scale=max(scale, LEAST_SCALE))
