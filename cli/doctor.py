@@ -19,7 +19,7 @@ REMEDIES = {
     "onnxruntime": "install onnxruntime-gpu in its place, onnx, pycuda and 'cuda-bindings[all]'",
 }
 EXTRAS = {
-    "train": ("torch", "onnx", "tensorboard", "tomli-w", "edlib"),
+    "train": ("torch", "tensorboard", "edlib"),
     "cluster": ("distributed",),
 }
 

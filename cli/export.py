@@ -9,7 +9,9 @@ from .console import logger
 
 
 def export(
-    source: Annotated[str, Argument(help="A training run, a checkpoint, or a model.")],
+    source: Annotated[
+        str, Argument(help="A training run, a checkpoint, a model, or a Dorado or Bonito folder.")
+    ],
     output: Annotated[Path, Option("-o", "--output", help="The model folder to make.")],
     precision: Annotated[str, Option(help="Of the ONNX graph: fp32 or fp16.")] = "fp32",
     name: Annotated[
@@ -25,7 +27,7 @@ def export(
     ] = None,
     tier: Annotated[str, Option(hidden=True)] = "custom",
 ) -> None:
-    """Write a model folder, and check it against PyTorch."""
+    """Write a model folder, and check that it runs."""
     from ..export import workflow
 
     exported = workflow.export(
@@ -43,4 +45,5 @@ def export(
             f"validation identity in {kind.upper()}: {identity:.2f}%"
             + f" (cost {cost:+.2f} points)" * (kind != "fp32")
         )
-    logger.info(f"wrote {exported.name} to {output}, within {exported.distance:.1e} of PyTorch")
+    checked = "" if exported.distance is None else f", within {exported.distance:.1e} of PyTorch"
+    logger.info(f"wrote {exported.name} to {output}{checked}")

@@ -24,7 +24,7 @@ from .report import report
 from .simulate import simulate
 from .train import train
 
-TRAINING_PACKAGES = {"torch", "onnx", "tomli_w", "tensorboard", "edlib"}
+TRAINING_PACKAGES = {"torch", "tensorboard", "edlib"}
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,7 @@ from ..engine.models.description import (
 from ..engine.support.files import building_folder
 from ..network import Network
 from ..training.fit.validation import measure_accuracy
+from . import Exported
 from .card import model_card
 from .graph import to_onnx
 from .sources import Source
@@ -43,14 +44,6 @@ CONSENSUS_PATHS, CONSENSUS_PARAMETERS = 64, 1_000_000
 TOLERANCES = {"fp32": 1e-3, "fp16": 0.03}
 """On the mean total variation between a frame's posteriors."""
 FP32_SCORE_TOLERANCE = 0.01
-
-
-@dataclass(frozen=True)
-class Exported:
-    name: str
-    distance: float
-    identities: dict[str, float]
-    """On the validation windows, by precision: FP32's, the graph's, and the fused kernel's."""
 
 
 def _parameters(network: Network) -> int:
@@ -135,8 +128,6 @@ def export_model(
     name: str | None = None,
     tier: str = "custom",
 ) -> Exported:
-    if precision not in TOLERANCES:
-        raise UsageError("the precision is fp32 or fp16; a CPU runs either in INT8 by itself")
     stem = re.sub(r"[^a-z0-9_.]", "_", output.resolve().name.lower().split("@")[0])
     chemistry = (
         f"{source.suitability.molecule}_{(source.suitability.pore or 'unknown').replace('-', '_')}"

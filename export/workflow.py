@@ -1,20 +1,18 @@
 """All that `catcaller export` does, as one call."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from ..engine.models.description import RESCALER, SIGNAL_MODEL
-from ..training.data.corpus import Corpus
-from ..training.fit.recipe import Recipe
-from ..training.fit.rescaler_fit import fit_rescaler
-from ..training.fit.validation import label_texts
-from .folder import Exported, export_model
-from .graph import rescaler_to_onnx
-from .sources import load_source
+from ..engine.errors import UsageError
+from ..engine.models.description import DESCRIPTION, Model
+from ..engine.models.ont import CONFIG, OntModel
+from . import Exported
 
-logger = logging.getLogger(__name__)
+
+def _ont_source(folder: Path) -> Path | OntModel | None:
+    if (folder / DESCRIPTION).is_file():
+        return model if isinstance(model := Model.load(folder), OntModel) else None
+    return folder if (folder / CONFIG).is_file() else None
 
 
 def export(
@@ -28,18 +26,14 @@ def export(
     rescaler_data: Sequence[Path] = (),
 ) -> Exported:
     """`dataset` gives the windows to check on, and `rescaler_data` the reads to fit a rescaler."""
-    loaded = load_source(source)
-    config = loaded.network.config
-    if dataset is None and loaded.folder and (loaded.folder / SIGNAL_MODEL).exists():
-        logger.info("checking against simulated reads; give --dataset to use real ones")
-        dataset = loaded.folder / SIGNAL_MODEL
-    if dataset:
-        recipe = Recipe(config, window_frames=loaded.trained_frames)
-        batch = Corpus([dataset], recipe).validation_batch()
-        loaded = replace(loaded, signal=batch.signal.numpy(), labels=label_texts(batch))
-    if rescaler_data:
-        logger.info("fitting the correction for short reads, which takes about a minute")
-        rescaler = fit_rescaler(rescaler_data, config, loaded.suitability, loaded.scaling)
-        files = loaded.pore_files | {RESCALER: rescaler_to_onnx(rescaler)}
-        loaded = replace(loaded, pore_files=files)
-    return export_model(loaded, output, precision, name, tier)
+    if precision not in ("fp32", "fp16"):
+        raise UsageError("the precision is fp32 or fp16; a CPU runs either in INT8 by itself")
+    if ont := _ont_source(Path(source)):
+        if dataset or rescaler_data:
+            raise UsageError("a Dorado or Bonito model is converted as it is, without datasets")
+        from .ont import export_ont
+
+        return export_ont(ont, output, precision, name)
+    from .own import export_own  # With PyTorch, which a Dorado model does without.
+
+    return export_own(source, output, precision, name, tier, dataset, rescaler_data)

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).resolve().parent.parent
 LEFT_OUT = (
-    "torch onnx tensorboard tensorrt tensorrt_rtx pycuda cuda dask distributed polars "
+    "torch tensorboard tensorrt tensorrt_rtx pycuda cuda dask distributed polars "
     "matplotlib pandas scipy sympy PIL IPython tkinter pytest Cython setuptools jinja2 plotly"
 )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..errors import DeviceError, ModelError
 from ..models.catalogue import SHIPPED
-from ..models.description import GRAPH, WEIGHTS, Model
+from ..models.description import WEIGHTS, Model
 from ..models.ont import OntModel
 from ..settings import Settings
 from .int8 import INSTRUCTION_SETS, LstmSlot, fused_slot, runs_fused, usable_instruction_sets
@@ -24,6 +24,20 @@ LSTM_BATCH_WINDOWS = 48
 LSTM_PROBE_FRAMES = 128
 
 
+def check_fused(model: Model, instruction_set: str) -> float:
+    """How far the kernel's posteriors are from the graph's, if they are near enough."""
+    signal = probe_windows(model, 1).scaled()
+    if isinstance(model, OntModel):
+        signal = signal[:, : LSTM_PROBE_FRAMES * model.stride]
+    expected = CpuSlot(model, model.graph).posterior(signal)
+    posterior = fused_slot(model, instruction_set).posterior(signal)
+    distance = distance_between(posterior, expected) if posterior.shape == expected.shape else 1
+    if not distance <= MAX_DISTANCE:
+        weights = model.path if isinstance(model, OntModel) else model.path / WEIGHTS
+        raise ModelError(f"in INT8, {weights} does not score as its graph does")
+    return distance
+
+
 def _instruction_set(settings: Settings, model: Model) -> str:
     usable = usable_instruction_sets()
     if not runs_fused(model):
@@ -34,21 +48,15 @@ def _instruction_set(settings: Settings, model: Model) -> str:
     if name not in usable:
         raise DeviceError(f"the {name} kernel cannot run here: use {' or '.join(usable)}")
     if not model.path.is_relative_to(SHIPPED):
-        signal = probe_windows(model, 1).scaled()
-        if isinstance(model, OntModel):
-            signal = signal[:, : LSTM_PROBE_FRAMES * model.stride]
-        expected = CpuSlot(model, model.graph).posterior(signal)
-        posterior = fused_slot(model, name).posterior(signal)
-        if posterior.shape != expected.shape or not (
-            distance_between(posterior, expected) <= MAX_DISTANCE
-        ):
-            raise ModelError(f"in INT8, {model.path / WEIGHTS} does not score as {GRAPH} does")
+        check_fused(model, name)
     return name
 
 
 def choose_cpu_path(settings: Settings, model: Model) -> tuple[str, str]:
     """The back end and the precision."""
     backend, precision = settings.backend, settings.precision
+    if isinstance(model, OntModel):
+        model.tensors()  # No other back end would get round damage to these.
     if backend != "onnxruntime" and precision in ("auto", "int8"):
         try:
             return _instruction_set(settings, model), "int8"

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DeviceError, first_line
+from ..errors import DeviceError
 from ..models.description import Model
 
 # Their sums of squares, exponentials and large angles would overflow or lose too much in FP16.
@@ -20,10 +20,7 @@ def check_precision(model: Model, precision: str) -> None:
 
 def graph_in(model: Model, precision: str) -> bytes:
     check_precision(model, precision)
-    try:
-        return model.graph if precision == model.precision else to_fp16(model.graph)
-    except ImportError as error:
-        raise DeviceError(f"FP16 needs the onnx package: {first_line(error)}") from error
+    return model.graph if precision == model.precision else to_fp16(model.graph)
 
 
 def to_fp16(graph: bytes) -> bytes:

@@ -11,8 +11,10 @@ from torch import Tensor
 from ...network.convolution import ConvolutionBranch, summed_convolution
 from ..errors import DeviceError, DeviceMemoryError, first_line
 from ..models.description import Model
+from ..models.ont import OntModel
 from .cuda.driver import Gpu
 from .cuda.stream_slot import VALUES, Binding, Enqueue, GpuNetwork
+from .torch_lstm import LstmNetwork
 from .torch_network import load_network
 
 WARM_UP_RUNS = 2
@@ -32,7 +34,8 @@ def serving_network(
     model: Model, device: torch.device, precision: str
 ) -> Callable[[Tensor], Tensor]:
     """The compiler fuses a sum of shifted products into one kernel, as it cannot the band."""
-    network = load_network(model).requires_grad_(False)
+    network = LstmNetwork(model) if isinstance(model, OntModel) else load_network(model)
+    network.requires_grad_(False)
     for module in network.modules():
         if isinstance(module, ConvolutionBranch):
             module.convolve = summed_convolution

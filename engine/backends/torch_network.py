@@ -7,6 +7,7 @@ from torch import Tensor
 from ...network import Network, NetworkConfig
 from ..errors import ModelError, first_line
 from ..models.description import WEIGHTS, Model
+from ..models.ont import OntModel
 
 
 def build_network(config: NetworkConfig, weights: dict[str, Tensor]) -> Network:
@@ -20,6 +21,8 @@ def build_network(config: NetworkConfig, weights: dict[str, Tensor]) -> Network:
 
 
 def load_network(model: Model) -> Network:
+    if isinstance(model, OntModel):
+        raise ModelError(f"{model.name} is a Dorado or Bonito model, which only Bonito can train")
     try:
         return build_network(
             NetworkConfig.from_dict(model.network), load_file(model.path / WEIGHTS)

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..calls import Call
-from ..models.catalogue import nearest_model
+from ..models.catalogue import nearest_model, shipped_models
 from ..models.chemistry import Chemistry
 from ..models.description import Model
+from ..models.ont import OntModel
+from ..models.ont.offers import ont_model_for
 from ..reads import Read, SignalSample, Skipped
 
 logger = logging.getLogger(__name__)
@@ -51,7 +53,8 @@ def misfits(calls: Sequence[Call], model: Model) -> bool:
 
 
 def _can_judge(model: Model) -> bool:
-    return model.training.get("validation_identity", 0) >= LEAST_IDENTITY
+    is_good = model.training.get("validation_identity", 0) >= LEAST_IDENTITY
+    return is_good or isinstance(model, OntModel)
 
 
 class ModelChoice:
@@ -59,6 +62,7 @@ class ModelChoice:
         self._models, self._force = models, force
         self._by_sample = WeakKeyDictionary[SignalSample, Model | None]()
         self._said_unstated = False
+        self._reasons: dict[Chemistry, str] = {}
 
     def candidates(self, chemistry: Chemistry | None) -> list[Model]:
         """The models that the metadata allow, the likeliest first."""
@@ -77,7 +81,9 @@ class ModelChoice:
         chemistry = read.run.chemistry if read.run else None
         if not (candidates := self.candidates(chemistry)):
             assert chemistry is not None
-            return self._refusal(read, chemistry)
+            if chemistry not in self._reasons:
+                self._reasons[chemistry] = self._refusal(chemistry)
+            return _skipped(read, self._reasons[chemistry])
         model = candidates[0]
         if read.sample:
             if read.sample not in self._by_sample:
@@ -115,13 +121,16 @@ class ModelChoice:
                 possible.append(model)
         return possible[0] if possible else None
 
-    def _refusal(self, read: Read, chemistry: Chemistry) -> Skipped:
+    def _refusal(self, chemistry: Chemistry) -> str:
         suitability = nearest_model(self._models, chemistry.pore).suitability
         advice = " (--force-model calls them, less accurately)" * suitability.is_near(chemistry)
-        return _skipped(
-            read,
+        if shipped := [each for each in shipped_models() if each.suitability.allows(chemistry)]:
+            advice += f"; -m {shipped[0].tier} is for them"
+        elif offered := ont_model_for(chemistry):
+            advice += f"; ONT's {offered} is for them: download it, and give its folder to -m"
+        return (
             f"wrong {suitability.mismatch(chemistry)}: the reads are {chemistry}, and the model is "
-            f"for {suitability}{advice}",
+            f"for {suitability}{advice}"
         )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...errors import ModelError, first_line
 from ..chemistry import SLOW_MOTOR, SLOW_MOTOR_SPEED, USUAL_SPEEDS, Suitability
+from ..description import GRAPH
 from ..qualities import Calibration
 from ..signal_rules import MED_MAD, PICOAMPS, QUANTILE, Quantiles, SignalRules
 from . import CONFIG, OntModel
@@ -19,7 +20,7 @@ MAX_CONFIG_BYTES = 100_000
 WINDOW_FRAMES, OVERLAP_FRAMES = 1000, 60
 CONSENSUS_PATHS, CONSENSUS_SIZE = 64, 256
 """Beside an LSTM of this size, the consensus of that many paths takes little of the time."""
-CALIBRATION = Calibration(1.0, 0.0)
+CALIBRATION = Calibration(1.0, 1.0)
 R10_OPEN_PORE, R10_CLEAR_OPENING = 3.3, 4.0
 """R10's levels span twice the current of R9's, so the open pore stands out less."""
 
@@ -79,7 +80,7 @@ def describe(
     if kind := other_kind(table, name):
         raise ModelError(
             f"{path} is {kind}, which CATCaller does not run: it runs ONT's LSTM models for DNA "
-            "(fast and hac up to v5, and sup up to v4)"
+            f"(such as {EXAMPLE_NAME})"
         )
     try:
         config, listed = read_config(table)
@@ -87,6 +88,8 @@ def describe(
         rules = _signal_rules(config, suitability.pore or "")
     except ValueError as error:
         raise ModelError(f"cannot use the model in {path}: {first_line(error)}") from error
+    if precision not in ("fp32", "fp16") or (converted and not (path / GRAPH).is_file()):
+        raise ModelError(f"the model in {path} lacks {GRAPH}, in FP32 or FP16")
     stem = sum(layer.outputs for layer in layers.convolutions[:-1]) * layers.stride
     return OntModel(
         path,
@@ -113,11 +116,14 @@ def describe(
     )
 
 
+def named_path(folder: Path) -> Path:
+    """Where links lead, unless only the link has a model's name."""
+    paths = folder.resolve(), folder.absolute()
+    return next((path for path in paths if re.fullmatch(NAME, name_of(path))), paths[0])
+
+
 def load_dorado(folder: Path) -> OntModel:
-    """A link may have the name that its target lacks."""
-    target = folder.resolve()
-    path = folder.absolute() if re.fullmatch(NAME, name_of(folder)) else target
-    path = target if re.fullmatch(NAME, name_of(target)) else path
+    path = named_path(folder)
     table = read_table(path / CONFIG)
     if is_bonito(path) and not other_kind(table, name_of(path)):
         raise ModelError(
