@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from ..errors import DeviceError, ModelError
-from ..models.catalogue import SHIPPED
+from ..models.catalogue import SHIPPED, find_models
 from ..models.description import WEIGHTS, Model
 from ..models.ont import OntModel
 from ..settings import Settings
@@ -38,35 +38,39 @@ def check_fused(model: Model, instruction_set: str) -> float:
     return distance
 
 
-def _instruction_set(settings: Settings, model: Model) -> str:
+def _instruction_set(settings: Settings, models: list[Model]) -> str:
     usable = usable_instruction_sets()
-    if not runs_fused(model):
-        raise DeviceError(f"the fused INT8 kernel does not run the network of {model.name}")
+    if others := [model.name for model in models if not runs_fused(model)]:
+        raise DeviceError(f"the fused INT8 kernel does not run the network of {others[0]}")
     if not usable:
         raise DeviceError("the fused INT8 kernel needs a CPU with AVX2, or Arm's dot product")
     name = usable[0] if settings.backend == "auto" else settings.backend
     if name not in usable:
         raise DeviceError(f"the {name} kernel cannot run here: use {' or '.join(usable)}")
-    if not model.path.is_relative_to(SHIPPED):
-        check_fused(model, name)
+    for model in models:
+        if not model.path.is_relative_to(SHIPPED):
+            check_fused(model, name)
     return name
 
 
 def choose_cpu_path(settings: Settings, model: Model) -> tuple[str, str]:
-    """The back end and the precision."""
+    """The back end and the precision, for `model` and for any that `settings` give after it."""
+    models = [model, *find_models(settings.model)[1:]]
     backend, precision = settings.backend, settings.precision
-    if isinstance(model, OntModel):
-        model.tensors()  # No other back end would get round damage to these.
+    for each in models:
+        if isinstance(each, OntModel):
+            each.tensors()  # No other back end would get round damage to these.
     if backend != "onnxruntime" and precision in ("auto", "int8"):
         try:
-            return _instruction_set(settings, model), "int8"
+            return _instruction_set(settings, models), "int8"
         except (DeviceError, ModelError) as error:
             if backend != "auto" or precision not in ("auto", model.precision):
                 raise
             level = logging.WARNING if isinstance(error, ModelError) else logging.INFO
             logger.log(level, "%s, so ONNX Runtime runs the model", error)
     precision = model.precision if precision == "auto" else precision
-    check_precision(model, precision)
+    for each in models:
+        check_precision(each, precision)
     return "onnxruntime", precision
 
 
