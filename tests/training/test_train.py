@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from catcaller.analysis.call_files import read_calls
-from catcaller.engine import Basecaller, OutputError
+from catcaller.engine import Basecaller, OutputError, open_reads
 from catcaller.engine.models.description import Model
 from catcaller.training.fit import trainer
 from catcaller.training.fit.checkpoints import Checkpoint
@@ -22,22 +22,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 def test_training_raises_identity(lab, tmp_path, head):
     (tmp_path / "recipe.toml").write_text(f'{TINY}head = "{head}"\n')
     truths, identities = [record.sequence for record in read_calls(lab / "reads/truth.fasta")], []
+    reads = list(open_reads(lab / "reads"))[:5]
     for steps in (1, 300):
         run, model = tmp_path / f"run{steps}", tmp_path / f"model{steps}"
         in_process(
             "train", lab / "data", "--recipe", tmp_path / "recipe.toml", "--steps", steps, "-o", run
         )
         in_process("export", run, "-o", model)
-        lines = (
-            catcaller("basecall", lab / "reads", "-m", model, "--emit-fasta", "-n", 5)
-            .stdout.decode()
-            .splitlines()
-        )
-        identities.append(
-            np.median(
-                [identity(call, truth) for call, truth in zip(lines[1::2], truths, strict=False)]
-            )
-        )
+        with Basecaller(model, device="cpu", threads=1) as caller:
+            calls = [call.sequence for call in caller.call(reads)]
+        identities.append(np.median(list(map(identity, calls, truths))))
     assert identities[1] > max(identities[0] + 0.1, 0.65)
     exported = Model.load(model)
     assert (exported.calibration.scale, exported.calibration.bias) == Checkpoint.load(
@@ -72,13 +66,10 @@ def test_a_resumed_run_keeps_its_budget_and_preset(lab, tmp_path, caplog):
 
 
 def test_two_processes_give_the_update_of_one(lab, tmp_path):
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-    ]
+    # Forked from the launcher, the two need not import torch again.
+    (script := tmp_path / "command.py").write_text("from catcaller.cli.main import main\nmain()")
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--master-addr=127.0.0.1", "--start-method=fork", "--run-path"]
     with socket.create_server(("127.0.0.1", 0)) as server:
         launcher.append(f"--master-port={server.getsockname()[1]}")
     arguments = [
@@ -94,7 +85,7 @@ def test_two_processes_give_the_update_of_one(lab, tmp_path):
         tmp_path / "two",
     ]
     subprocess.run(
-        [*launcher, "-m", "catcaller.cli", *arguments],
+        [*launcher, script, *arguments],
         check=True,
         timeout=200,
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
@@ -108,19 +99,16 @@ def test_two_processes_give_the_update_of_one(lab, tmp_path):
     assert (one.weights["head.weight"] - shorter.weights["head.weight"]).abs().max() > 5e-4
 
 
-def test_fine_tuning_starts_from_the_model_and_replays_it(model, tmp_path, example_reads, caller):
-    in_process(
-        "train",
-        ROOT / "tests/released/0.1.0/dataset",
-        "--init",
-        "fast",
-        "--steps",
-        2,
-        "--batch",
-        2,
-        "-o",
-        tmp_path / "run",
-    )
+@pytest.fixture
+def briefly(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("recipe") / "brief.toml").write_text("validation_windows = 8")
+    return "--init", "fast", "--steps", 2, "--batch", 2, "--recipe", path
+
+
+def test_fine_tuning_starts_from_the_model_and_replays_it(
+    model, tmp_path, example_reads, caller, briefly
+):
+    in_process("train", ROOT / "tests/released/0.1.0/dataset", *briefly, "-o", tmp_path / "run")
     own, replay = Checkpoint.load(tmp_path / "run/checkpoint.pt").sources
     assert (replay["name"], replay["weight"]) == (
         "replay",
@@ -140,8 +128,8 @@ def test_fine_tuning_starts_from_the_model_and_replays_it(model, tmp_path, examp
         )
 
 
-def test_another_pore_is_not_mixed_with_the_models_replay(lab, tmp_path):
-    in_process("train", lab / "data", "--init", "fast", "--steps", 1, "--batch", 1, "-o", tmp_path)
+def test_another_pore_is_not_mixed_with_the_models_replay(lab, tmp_path, briefly):
+    in_process("train", lab / "data", *briefly, "-o", tmp_path)
     state = Checkpoint.load(tmp_path / "checkpoint.pt")
     assert [source["name"] for source in state.sources] == ["data"]
     assert (state.chemistry["pore"], state.pore_files) == ("x1", {})

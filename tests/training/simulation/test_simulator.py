@@ -13,7 +13,7 @@ from catcaller.training.data.dataset import Dataset, Stretch
 from catcaller.training.data.pores import load_pore_table
 from catcaller.training.data.sampling import BAND, CONTEXT
 from catcaller.training.fit import trainer
-from catcaller.training.simulation import learned, make_simulator
+from catcaller.training.simulation import learned, make_simulator, texture_fit
 from catcaller.training.simulation.fit import markov_chains
 from catcaller.training.simulation.network import SignalNetwork
 from catcaller.training.simulation.signal_model import STYLE, SignalModel
@@ -24,7 +24,9 @@ CPU = torch.device("cpu")
 
 @pytest.fixture(scope="module")
 def fitted(lab):
-    in_process("simulate", lab / "data", "--steps", 150, "-o", lab / "fitted.npz")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(texture_fit, "WINDOWS", 12)
+        in_process("simulate", lab / "data", "--steps", 150, "-o", lab / "fitted.npz")
     return lab / "fitted.npz"
 
 
