@@ -13,7 +13,6 @@ from catcaller.analysis.sequence import decode, encode
 from catcaller.engine import Basecaller, open_reads
 from catcaller.engine.models.catalogue import find_models
 from catcaller.engine.models.description import SIGNAL_MODEL
-from catcaller.training.simulation import make_simulator
 from catcaller.training.simulation.signal_model import (
     QUANTILES,
     SignalModel,
@@ -21,6 +20,7 @@ from catcaller.training.simulation.signal_model import (
     TabledTexture,
     Term,
 )
+from catcaller.training.simulation.simulators import make_simulator
 from helpers import EXAMPLE, TINY, in_process, random_dna
 
 torch.set_num_threads(1)

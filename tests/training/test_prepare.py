@@ -1,5 +1,6 @@
 """From reads to a dataset."""
 
+import os
 import shutil
 
 import numpy as np
@@ -9,7 +10,7 @@ from catcaller.analysis.sequence import decode
 from catcaller.engine import InputError, RecordFormat, UsageError, open_reads
 from catcaller.training.data.dataset import Dataset
 from catcaller.training.data.pores import load_pore_table
-from helpers import EXAMPLE, in_process, write_pod5
+from helpers import EXAMPLE, catcaller, in_process, write_pod5
 
 
 def test_labels_are_the_genomes_and_sit_on_their_signal(lab):
@@ -54,6 +55,15 @@ def test_a_model_labels_reads_by_its_own_levels_or_the_shipped_ones(
     dataset = Dataset(tmp_path / "data")
     assert dataset.description["bases"] > 0.6 * sum(map(len, truths.values()))
     assert all(decode(stretch.bases) in "".join(truths.values()) for stretch in dataset)
+
+
+def test_the_command_labels_reads_without_loading_torch(tmp_path):
+    truth, environment = EXAMPLE / "truth.fasta", os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    arguments = EXAMPLE, "--reference", truth, "--calls", truth, "-o", tmp_path / "data"
+    log = catcaller("prepare", *arguments, env=environment).log
+    assert "labelled 12 of 12 reads" in log
+    modules = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert modules & {"numpy", "torch"} == {"numpy"}
 
 
 def test_a_model_of_a_pore_without_levels_says_how_to_get_them(tmp_path, model):

@@ -66,10 +66,8 @@ def test_a_resumed_run_keeps_its_budget_and_preset(lab, tmp_path, caplog):
 
 
 def test_two_processes_give_the_update_of_one(lab, tmp_path):
-    # Forked from the launcher, the two need not import torch again.
-    (script := tmp_path / "command.py").write_text("from catcaller.cli.main import main\nmain()")
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launcher += ["--master-addr=127.0.0.1", "--start-method=fork", "--run-path"]
+    launcher += ["--master-addr=127.0.0.1"]
     with socket.create_server(("127.0.0.1", 0)) as server:
         launcher.append(f"--master-port={server.getsockname()[1]}")
     arguments = [
@@ -85,7 +83,7 @@ def test_two_processes_give_the_update_of_one(lab, tmp_path):
         tmp_path / "two",
     ]
     subprocess.run(
-        [*launcher, script, *arguments],
+        [*launcher, "-m", "catcaller.cli", *arguments],
         check=True,
         timeout=200,
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},

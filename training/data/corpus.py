@@ -11,8 +11,8 @@ import torch
 from ...engine.errors import InputError, UsageError
 from ...engine.models.chemistry import Suitability
 from ..fit.recipe import Recipe
-from ..simulation import make_simulator
 from ..simulation.signal_model import SignalModel
+from ..simulation.simulators import make_simulator
 from .dataset import Dataset, main_scaling
 from .sampling import (
     Augmentation,

@@ -18,8 +18,8 @@ from ...engine.support.files import building_folder
 from ...engine.support.version import __version__
 from ..data.dataset import NEVER_HELD_OUT, Stretch, write_description, write_stretches
 from ..data.sampling import BAND, CONTEXT
-from . import make_simulator
 from .signal_model import SignalModel
+from .simulators import make_simulator
 
 MAX_MEAN_LENGTH = 1_000_000
 BASES_A_BATCH = 400_000

@@ -13,10 +13,11 @@ from catcaller.training.data.dataset import Dataset, Stretch
 from catcaller.training.data.pores import load_pore_table
 from catcaller.training.data.sampling import BAND, CONTEXT
 from catcaller.training.fit import trainer
-from catcaller.training.simulation import learned, make_simulator, texture_fit
+from catcaller.training.simulation import learned, texture_fit
 from catcaller.training.simulation.fit import markov_chains
 from catcaller.training.simulation.network import SignalNetwork
 from catcaller.training.simulation.signal_model import STYLE, SignalModel
+from catcaller.training.simulation.simulators import make_simulator
 from helpers import identity, in_process, tiny
 
 CPU = torch.device("cpu")
