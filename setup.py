@@ -21,7 +21,9 @@ DIRECTIVES = {
 
 # The fused kernel is built once for each instruction set, and ext/cpu.pyx says which may be loaded.
 AVX2 = ["-mavx2", "-mfma"]
-SDOT = {"sdot": ["-march=armv8.2-a+dotprod"]}
+# Without these, GCC for Arm keeps the kernel's sums on the stack.
+IN_REGISTERS = ["--param=sra-max-scalarization-size-Ospeed=256", "-fno-schedule-insns"]
+SDOT = {"sdot": ["-march=armv8.2-a+dotprod", *IN_REGISTERS]}
 KERNELS = {
     "x86_64": {
         "avx2": AVX2,

@@ -33,7 +33,7 @@ from catcaller.engine.calls import Call
 from catcaller.engine.finish.align import load_aligner
 from catcaller.engine.models.catalogue import shipped_models
 from catcaller.engine.models.description import Model
-from catcaller.engine.readers import ReaderProcess, find_parts
+from catcaller.engine.readers import find_parts
 from catcaller.engine.runs.job import Hooks
 from catcaller.engine.runs.stream import call_to_stream
 from catcaller.export.folder import export_model
@@ -149,12 +149,9 @@ def slots_alone(caller: Basecaller, model: Model) -> float:
 
 
 def end_to_end(caller: Basecaller, path: Path) -> float:
-    with ReaderProcess() as reader, open(os.devnull, "wb") as sink:  # noqa: PTH123
-        reader.await_start()
+    with open(os.devnull, "wb") as sink:  # noqa: PTH123
         began = time.perf_counter()
-        counts, _ = call_to_stream(
-            caller, reader, find_parts(path), sink, Job(), Hooks(), compress=True
-        )
+        counts, _ = call_to_stream(caller, find_parts(path), sink, Job(), Hooks(), compress=True)
         return counts.samples / (time.perf_counter() - began) / 1e6
 
 

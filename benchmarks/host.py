@@ -1,73 +1,102 @@
-"""How fast the host could feed and drain a GPU: POD5 to BAM, with the GPU's answers replayed.
+"""How fast the host could feed and drain a GPU: POD5 to BAM, with the device's calls replayed.
 
-python benchmarks/host.py
+The search is left out; `gpu.py` times it. Needs py-spy, and the right to trace its own parent.
+
+    python benchmarks/host.py
 """
 
 import os
 import resource
+import signal
+import subprocess
+import sys
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 import numpy as np
-from catcaller.engine import Basecaller, Job, Settings, open_reads
-from catcaller.engine.backends import MAX_BATCH_SAMPLES, Hardware
-from catcaller.engine.backends.onnx_cpu import CpuSlot
-from catcaller.engine.models.description import Model
-from catcaller.engine.readers import ReaderProcess, find_parts
+from catcaller.engine import Basecaller, Job, Read, basecall_run, open_reads
+from catcaller.engine.decode.decoder import Decoded
+from catcaller.engine.models.catalogue import find_models
+from catcaller.engine.pipeline.staffing import Staffing
+from catcaller.engine.readers import find_parts
 from catcaller.engine.runs.job import Hooks
 from catcaller.engine.runs.stream import call_to_stream
-from catcaller.engine.settings import available_cores
-from catcaller.engine.signal.scaling import measure_signal
-from catcaller.engine.signal.windows import Windows, count_windows, fill_windows
-from catcaller.ext.search import CODES_PER_NAT
+from catcaller.engine.signal.windows import Windows
 from common import TRAIN, require_data, show, write_pod5
 from numpy.typing import NDArray
 
-READ_SAMPLES, DISTINCT_READS, COPIES = 45_000, 60, 100
+KIT, STREAMS, LOAD_WINDOWS, SPY_RATE = "SQK-NBD114-96", 4, 256, 200
 
 
-class Replay(Hardware):
-    """Gives the 8-bit codes that a GPU would, for reads that repeat in the recorded order.
+@dataclass(frozen=True)
+class Case:
+    bases: int
+    source: str
+    distinct: int
+    copies: int
+    least_serial: float
+    least_total: float
 
-    At over 100 MB, the recording is as cold in the cache as a fresh download would be.
-    """
 
-    def __init__(self, model: Model, signals: list[NDArray[np.int16]]) -> None:
-        super().__init__("replay", "fp32")
-        slot, self.rows = CpuSlot(model, model.graph), {}
-        self.codes = np.full(
-            (len(signals) * (READ_SAMPLES // 3000), model.frames, model.scores_per_frame),
-            255,
-            np.uint8,
-        )
-        for signal in signals:
-            scaling = measure_signal(signal, model.scaling)
-            windows = Windows.empty(
-                count_windows((scaling.end - scaling.start) // model.stride, model), model.window
-            )
-            fill_windows(windows, signal, scaling, 0, model)
-            for window, posterior in zip(windows.signal, slot.run(windows), strict=True):
-                row = self.rows[window[:32].tobytes()] = len(self.rows)
-                self.codes[row, : posterior.shape[1]] = np.rint(
-                    -CODES_PER_NAT * np.log(posterior[0] + 1e-20)
-                ).clip(0, 255)
+CASES = [Case(5000, "klebsiella", 20, 500, 1000, 60), Case(400, "salmonella", 250, 240, 200, 25)]
 
-    def slots(self, model: Model, settings: Settings) -> tuple[list[Any], int]:
-        return [lambda _: nullcontext(self)] * settings.streams, 1 << (
-            MAX_BATCH_SAMPLES // model.window
-        ).bit_length() - 1
 
-    def run(self, windows: Windows) -> Iterator[NDArray[np.uint8]]:
-        done = 0
-        while done < len(windows):
-            first = self.rows[windows.signal[done, :32].tobytes()]
-            count = min(len(windows) - done, len(self.rows) - first)
-            yield self.codes[first : first + count]
-            done += count
+class Replay:
+    """Stands in for a GPU's scheduler. It first records what the CPU's gives for each window."""
+
+    depth, batch_size = 2 * STREAMS, LOAD_WINDOWS
+
+    def __init__(self, signals: list[NDArray[np.int16]]) -> None:
+        self.model = find_models("fast")[0]
+        with Basecaller(device="cpu", precision="fp32", force_model=True) as caller:
+            scheduler, loads = caller._scheduler(caller.models[0]), []
+            submit = scheduler.submit
+
+            def recording(cut: Callable[[], Windows]) -> Future[Decoded]:
+                windows = cut()
+                loads.append((self._keys(windows), submit(lambda: windows)))
+                return loads[-1][1]
+
+            scheduler.submit = recording  # pyright: ignore
+            list(caller.call(Read("", each) for each in signals))
+        self.keys, order = np.unique(np.concatenate([keys for keys, _ in loads]), return_index=True)
+        self.bases = np.concatenate([load.result().bases for _, load in loads])[order]
+        self.qualities = np.concatenate([load.result().qualities for _, load in loads])[order]
+
+    @staticmethod
+    def _keys(windows: Windows) -> NDArray[np.int64]:
+        return windows.signal[:, :4].copy().view(np.int64)[:, 0]
+
+    def _answer(self, cut: Callable[[], Windows]) -> Decoded:
+        rows = np.searchsorted(self.keys, self._keys(cut()))
+        return Decoded(self.bases.take(rows, 0), self.qualities.take(rows, 0))
+
+    def submit(self, cut: Callable[[], Windows]) -> Future[Decoded]:
+        return self._streams.submit(self._answer, cut)
+
+    def stop(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._streams.shutdown()
+
+    def caller(self, cores: int, workers: int | None = None) -> Basecaller:
+        caller: Any = Basecaller(device="cpu", precision="fp32", threads=cores, kit=KIT)
+        self._streams = ThreadPoolExecutor(STREAMS)
+        caller._schedulers[self.model.name] = self
+        staffing = Staffing.of(cores, on_gpu=True)
+        caller.staffing = replace(staffing, workers=workers or staffing.workers)
+        return caller
 
 
 def cpu_seconds() -> float:
@@ -76,54 +105,70 @@ def cpu_seconds() -> float:
     )
 
 
-def measure(replay: Replay, path: Path, **options: Any) -> tuple[float, float]:
-    """Samples a CPU-second, the reader's process included, and samples a second."""
-    results = []
-    for _ in range(3):
-        with (
-            Basecaller(device="cpu", **options) as caller,
-            path.with_suffix(".bam").open("wb") as bam,
-        ):
-            caller.hardware = replay
-            cpu, clock = cpu_seconds(), time.perf_counter()
-            with ReaderProcess() as reader:
-                counts, _ = call_to_stream(
-                    caller, reader, find_parts(path), bam, Job(), Hooks(), compress=True
-                )
-            results.append(
-                (
-                    counts.samples / (cpu_seconds() - cpu),
-                    counts.samples / (time.perf_counter() - clock),
-                )
-            )
-    return max(results)
+@contextmanager
+def thread_times() -> Iterator[list[float]]:
+    """The CPU time of this thread, and of every one that starts and ends meanwhile."""
+    times, run, began = [], threading.Thread.run, time.thread_time()
+    threading.Thread.run = lambda self: (run(self), times.append(time.thread_time()))  # pyright: ignore
+    yield times
+    threading.Thread.run = run
+    times.append(time.thread_time() - began)
 
 
-def main() -> None:
-    require_data()
-    reads = (
-        read for name in ("klebsiella", "yeast") for read in open_reads(TRAIN / f"{name}.pod5")
-    )
-    signals = [read.signal[:READ_SAMPLES] for read in reads if len(read.signal) > READ_SAMPLES][
-        :DISTINCT_READS
-    ]
-    with TemporaryDirectory() as folder, Basecaller(device="cpu") as caller:
-        replay = Replay(caller.models[0], signals)
-        path = write_pod5(Path(folder, "reads.pod5"), signals * COPIES)
-        os.sched_setaffinity(0, sorted(cores := os.sched_getaffinity(0))[:1])
-        plain = measure(replay, path, threads=1, trim=False, split=False)
-        finished = measure(replay, path, threads=1, kit="SQK-NBD114-96")
-        one = measure(replay, path, threads=1)
-        os.sched_setaffinity(0, cores)
-        show("POD5 to BAM on one core", one[0] / 1e6, "million samples a CPU-second", least=30)
-        show(
-            "time added by trimming, splitting and 96 barcodes",
-            100 * (plain[0] / finished[0] - 1),
-            "%",
-            most=20,
-        )
-        show(f"on {available_cores()} cores", measure(replay, path)[1] / 1e6, "million samples/s")
+@contextmanager
+def gil_time(scratch: Path) -> Iterator[list[float]]:
+    """By sampling. It errs high, as it counts a holder that is waiting for a core."""
+    options = f"--gil --idle --nonblocking --format raw --rate {SPY_RATE} --pid {os.getpid()}"
+    command = [Path(sys.executable).with_name("py-spy"), "record", "-o", scratch / "stacks"]
+    with subprocess.Popen([*command, *options.split()], stdout=subprocess.PIPE) as spy:
+        assert spy.stdout and spy.stdout.readline()
+        yield (seconds := [])
+        spy.send_signal(signal.SIGINT)
+        spy.communicate()
+    stacks = (scratch / "stacks").read_text().splitlines()
+    seconds.append(sum(int(stack.split()[-1]) for stack in stacks) / SPY_RATE)
+
+
+def run(caller: Basecaller, path: Path, to_folder: bool) -> float:
+    """Gives the seconds that it took."""
+    with TemporaryDirectory(dir=path.parent) as output, caller:
+        began = time.perf_counter()
+        if to_folder:
+            basecall_run(path, output, caller)
+        else:
+            with Path(output, "calls.bam").open("wb") as bam:
+                call_to_stream(caller, find_parts(path), bam, Job(), Hooks(), compress=True)
+        return time.perf_counter() - began
+
+
+def measure(case: Case, scratch: Path) -> None:
+    length, cores = 9 * case.bases, sorted(os.sched_getaffinity(0))
+    reads = open_reads(TRAIN / f"{case.source}.pod5")
+    long_enough = (read.signal[:length] for read in reads if len(read.signal) >= length)
+    signals = list(islice(long_enough, case.distinct))
+    replay, path = Replay(signals), scratch / f"{case.bases}.pod5"
+    write_pod5(path, signals * case.copies)
+    millions = len(signals) * case.copies * length / 1e6
+    for to_folder in (False, True):
+        print(f"reads of {case.bases:,} bases to a {'run folder' if to_folder else 'stream'}")
+        os.sched_setaffinity(0, cores[:1])
+        began = cpu_seconds()
+        one = run(replay.caller(1), path, to_folder)
+        total = millions / (cpu_seconds() - began)
+        show("  all work", total, "million samples a CPU-second", least=case.least_total)
+        os.sched_setaffinity(0, cores[:2])
+        with thread_times() as times:
+            two = run(replay.caller(2), path, to_folder)
+        show("  two cores over one", one / two, "times", least=1.8)
+        serial = "million samples/s"
+        show("  the busiest thread allows", millions / max(times), serial, least=case.least_serial)
+        with gil_time(scratch) as held:
+            run(replay.caller(2, workers=1), path, to_folder)
+        show("  the GIL allows", millions / held[0], serial, least=case.least_serial)
 
 
 if __name__ == "__main__":
-    main()
+    require_data()
+    with TemporaryDirectory() as folder:
+        for case in CASES:
+            measure(case, Path(folder))

@@ -27,7 +27,7 @@ from ..engine import (
 )
 from ..engine.decode.search import DEFAULT_BEAM
 from ..engine.models.catalogue import shipped_models
-from ..engine.readers import ReaderProcess, find_parts
+from ..engine.readers import find_parts
 from ..engine.runs.job import Hooks
 from ..engine.runs.manifest import status_of
 from ..engine.runs.stream import call_to_stream
@@ -293,11 +293,8 @@ def _to_standard_output(
     job.check(settings)
     parts = find_parts(inputs)
     to_pipe = stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
-    # The reader comes first, so that it starts up while the model loads.
-    with ReaderProcess(job.read_ids) as reader, Basecaller.from_settings(settings) as caller:
-        return call_to_stream(
-            caller, reader, parts, sys.stdout.buffer, job, hooks, compress=not to_pipe
-        )
+    with Basecaller.from_settings(settings) as caller:
+        return call_to_stream(caller, parts, sys.stdout.buffer, job, hooks, compress=not to_pipe)
 
 
 def _close(counts: Counts, skipped: list[Skipped], seconds: float, as_json: bool) -> None:

@@ -1,7 +1,9 @@
 """catcaller doctor"""
 
+import os
 from collections.abc import Iterator
 from importlib import metadata
+from pathlib import Path
 
 from typer import Exit
 
@@ -9,7 +11,7 @@ from ..engine import Basecaller, CatcallerError, __version__
 from ..engine.backends import GPU_BACKENDS, load_gpu_backend
 from ..engine.backends.cuda.driver import find_driver
 from ..engine.backends.self_check import probe_windows
-from ..engine.readers import ReaderProcess
+from ..engine.readers import Readers
 from ..engine.settings import available_cores
 from .console import FAILED, logger, print_table
 
@@ -40,8 +42,8 @@ def _try_calling(device: str, backend: str) -> str:
 
 def _checks() -> Iterator[Row]:
     try:
-        with ReaderProcess() as reader:
-            reader.await_start()
+        with Readers() as readers:
+            readers.survey(Path(os.devnull))
         yield "cpu", True, f"{_try_calling('cpu', 'auto')}; {available_cores()} cores"
     except CatcallerError as error:
         yield "cpu", False, str(error)

@@ -10,7 +10,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import typer
 
 from ..engine import CatcallerError, UsageError, __version__
-from ..engine.readers.process import READER_ARGUMENT
+from ..engine.support.workers import WORKER_ARGUMENT, serve
 from .basecall import basecall
 from .console import FAILED, WRONG_USAGE, logger, start_logging
 from .demux import demux
@@ -64,9 +64,7 @@ def _catcaller(
 
 
 def main() -> None:
-    if sys.argv[1:] == [READER_ARGUMENT]:
-        from ..engine.readers.worker import serve
-
+    if sys.argv[1:] == [WORKER_ARGUMENT]:
         serve()
         return
     start_logging()

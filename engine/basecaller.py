@@ -3,14 +3,15 @@
 import logging
 import os
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from threading import Event, Lock
 from types import NoneType
-from typing import Any, NoReturn, Self, TypeVar, Unpack
+from typing import Any, NoReturn, Self, Unpack
 from uuid import uuid4
 from weakref import WeakSet, finalize
 
@@ -21,22 +22,26 @@ from .backends import choose_hardware
 from .backends.scheduler import Scheduler
 from .calls import Call
 from .decode.decoder import Decoder
-from .errors import Cancelled, SkippedInput, UsageError
+from .errors import Cancelled, DeviceError, SkippedInput, UsageError
 from .finish import Finisher
 from .models.catalogue import SHIPPED, find_models
 from .models.chemistry import Chemistry
 from .models.description import Model
-from .pipeline.flow import Called, Heartbeat, Pipeline
+from .pipeline.flow import Outcome, Pipeline
+from .pipeline.host import AsCalls, Encode, Host
 from .pipeline.routing import ModelChoice
+from .pipeline.staffing import Staffing
 from .pipeline.tally import Progress, Tally
-from .readers import PathLike, ReaderProcess, find_parts
+from .readers import PathLike, Readers, find_parts
+from .readers.batch import NO_READS, NO_SIGNAL, Batch, Reads
 from .reads import Read, RunInfo, Skipped, raw_signal
 from .settings import Options, Settings
+from .signal.rescaling import Scaler
 from .support.arguments import check_callbacks, check_type, wrong_type
+from .support.workers import WorkerLost, Workers
 
 logger = logging.getLogger(__name__)
 
-Other = TypeVar("Other")
 Input = PathLike | Read | NDArray[np.integer[Any]]
 INPUT_KINDS = "a path, a catcaller Read, or a NumPy array of raw signal"
 
@@ -55,6 +60,8 @@ class Basecaller:
         self.models = [self.hardware.fitted(model) for model in models]
         self._choice = ModelChoice(self.models, self.settings.force_model)
         self._schedulers: dict[str, Scheduler] = {}
+        self._scalers: dict[int, Scaler] = {}
+        self.staffing = Staffing.of(self.settings.cores, bool(self.hardware.gpus))
         self._closed = False
         self._made_in = os.getpid()
         self._start()
@@ -63,6 +70,7 @@ class Basecaller:
         logger.info("calling on %s", self.hardware)
         # A user's own model is checked at once. Of the shipped ones, the reads decide which load.
         if not self.models[0].path.is_relative_to(SHIPPED):
+            self._scalers[0] = Scaler(self.models[0])
             self._scheduler(self.models[0])
 
     def _start(self) -> None:
@@ -114,23 +122,27 @@ class Basecaller:
         check_callbacks(on_skip=on_skip, on_progress=on_progress)
         if cancel is not None and not hasattr(cancel, "is_set"):
             raise wrong_type("cancel", cancel, "a threading.Event")
-        return self._calls(_reads_of(_as_inputs(inputs)), on_skip, Tally(on_progress), cancel)
+        return self._calls(
+            self._batches_of(_as_inputs(inputs)), on_skip, Tally(on_progress), cancel
+        )
 
     def _calls(
         self,
-        items: Generator[object],
+        batches: Generator[Batch],
         on_skip: Callable[[Skipped], None] | None,
         tally: Tally,
         cancel: Event | None,
     ) -> Generator[Call]:
+        began_in = os.getpid()
         try:
-            with closing(items), closing(self.outcomes(items, cancel)) as outcomes:
-                for outcome in outcomes:
-                    tally.add(outcome)
-                    if isinstance(outcome, Called):
-                        yield from outcome.calls
-                    elif isinstance(outcome, Skipped) and on_skip is not None:
-                        on_skip(outcome)
+            with closing(batches), closing(self.outcomes(batches, None, cancel)) as outcomes:
+                for batch, called in outcomes:
+                    tally.add(batch, called.counts)
+                    for call in called.output or ():
+                        yield call
+                        self._check(cancel, began_in)
+                    for skipped in batch.skipped if on_skip is not None else ():
+                        on_skip(skipped)  # pyright: ignore[reportOptionalCall]
         except SkippedInput as error:  # From `open_reads`: one error should name everything.
             if on_skip is None:
                 error.skipped += tally.skips
@@ -139,55 +151,85 @@ class Basecaller:
         if on_skip is None and (skipped := list(tally.skips)):
             raise SkippedInput(skipped)
 
-    def outcomes(
-        self, items: Iterable[Read | Other], cancel: Event | None = None
-    ) -> Generator[Called | Skipped | Heartbeat | Other]:
-        """The lower level of `call`: one outcome for each read, and other items as they came."""
+    def _batches_of(self, inputs: Iterable[Input]) -> Generator[Batch]:
+        for are_paths, group in groupby(inputs, lambda item: isinstance(item, str | os.PathLike)):
+            if are_paths:
+                parts = find_parts(group)  # pyright: ignore[reportArgumentType]
+                with self.readers() as readers:
+                    yield from readers.read(parts)
+            else:
+                yield from (
+                    Batch(Reads.of([read]), sample=read.sample) for read in map(_checked, group)
+                )
 
+    def readers(self, wanted: frozenset[str] | None = None) -> Readers:
+        """As many as this hardware needs."""
+        return Readers(wanted, self.staffing.readers, self.staffing.batch_samples)
+
+    def _check(self, cancel: Event | None, began_in: int) -> None:
+        if os.getpid() != began_in:
+            raise UsageError("a call that began before a fork cannot go on after it")
+        if self._closed or (cancel and cancel.is_set()):
+            raise Cancelled("the basecaller is closed" if self._closed else "stopped on request")
+
+    def outcomes(
+        self, batches: Iterable[Batch], encode: Encode | None, cancel: Event | None = None
+    ) -> Generator[Outcome]:
+        """The lower level of `call`: each batch with its calls, encoded if there is an encoder."""
         began_in = os.getpid()
         if self.hardware.gpus and began_in != self._made_in:
             raise UsageError("CUDA does not outlive a fork: make the Basecaller after forking")
-
-        def check() -> None:
-            if self._closed or (cancel and cancel.is_set()):
-                raise Cancelled(
-                    "the basecaller is closed" if self._closed else "stopped on request"
-                )
-
-        check()
-        with closing(Pipeline[Other](self._route, self._finish, self._pool).run(items)) as outcomes:
+        self._check(cancel, began_in)
+        host = Host(self.models, self.finisher, encode or AsCalls(), self._scalers)
+        with ExitStack() as stack:
+            submit, depth = partial(self._on_thread, host), 2 * self.settings.cores
+            # Each process would need a copy of a reference's index. Aligning frees the GIL anyway.
+            if encode and self.staffing.workers and not self.finisher.reference:
+                workers = stack.enter_context(Workers(host, self.staffing.workers))
+                submit, depth = workers.submit, 2 * workers.count
+            pipeline = Pipeline(self._route, submit, depth, vet=not self.settings.force_model)
             try:
-                for outcome in outcomes:
-                    check()
-                    yield outcome
-                    if os.getpid() != began_in:
-                        raise UsageError("a call that began before a fork cannot go on after it")
+                for batch, called in stack.enter_context(closing(pipeline.run(batches))):
+                    self._check(cancel, began_in)
+                    if records := called.counts.passed_records + called.counts.failed_records:
+                        self.finisher.review(batch.reads.run, records, called.classified)
+                    yield batch, called
+                    self._check(cancel, began_in)
+            except WorkerLost as lost:
+                raise DeviceError(
+                    f"a worker process {lost}: is the machine out of memory?"
+                ) from None
             except RuntimeError:  # The pool's answer to work that arrives during close().
-                check()
+                self._check(cancel, began_in)
                 raise
+
+    def _on_thread(self, host: Host, method: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return self._pool.submit(method, host, *arguments)
 
     def model_for(self, chemistry: Chemistry | None) -> Model | None:
         """As far as metadata can tell. Where they are not certain, the signal has the last word."""
         return next(iter(self._choice.candidates(chemistry)), None)
 
-    def _route(self, read: Read) -> Scheduler | Skipped:
-        model = self._choice.choose(read, self._try_out)
-        if isinstance(model, Skipped):
-            return model
-        return self._schedulers.get(model.name) or self._scheduler(model)
+    def _route(self, batch: Batch) -> tuple[int, Scheduler] | None:
+        reads = batch.reads
+        like_all = Read(reads.ids[0], NO_SIGNAL, reads.run, reads.path, sample=batch.sample)
+        if isinstance(chosen := self._choice.choose(like_all, self._try_out), Skipped):
+            places = zip(reads.ids, reads.indices, strict=True)
+            batch.skipped[:0] = [replace(chosen, read_id=name, index=at) for name, at in places]
+            batch.reads = NO_READS
+            return None
+        return self._routed_to(chosen)
+
+    def _routed_to(self, model: Model) -> tuple[int, Scheduler]:
+        number = next(number for number, each in enumerate(self.models) if each is model)
+        return number, self._schedulers.get(model.name) or self._scheduler(model)
 
     def _try_out(self, model: Model, signal: NDArray[np.int16]) -> Call:
-        scheduler = self._scheduler(model)
-        pipeline = Pipeline[Read](lambda _: scheduler, lambda call, _: [call], self._pool)
-        (called,) = (each for each in pipeline.run([Read("", signal)]) if isinstance(each, Called))
-        return called.calls[0]
-
-    def _finish(self, call: Call, read: Read) -> list[Call] | Skipped:
-        if skipped := self._choice.vet(read, call):
-            return skipped
-        calls = self.finisher(call, read)
-        self.finisher.review(read.run, len(calls), sum(bool(each.barcode) for each in calls))
-        return calls
+        submit = partial(self._on_thread, Host(self.models, None, AsCalls(), self._scalers))
+        pipeline = Pipeline(lambda _: self._routed_to(model), submit, 1)
+        outcomes = pipeline.run([Batch(Reads.of([Read("", signal)]))])
+        (call,) = (call for _, called in outcomes for call in called.output or ())
+        return call
 
     def _scheduler(self, model: Model) -> Scheduler:
         with self._lock:
@@ -239,12 +281,3 @@ def _checked(item: object) -> Read:
     check_type("a Read's run", item.run, RunInfo, NoneType)
     signal = raw_signal(item.signal)
     return item if signal is item.signal else replace(item, signal=signal)
-
-
-def _reads_of(inputs: Iterable[Input]) -> Generator[object]:
-    for are_paths, group in groupby(inputs, lambda item: isinstance(item, str | os.PathLike)):
-        if are_paths:
-            with ReaderProcess() as reader:
-                yield from reader.read(find_parts(group))  # pyright: ignore[reportArgumentType]
-        else:
-            yield from map(_checked, group)

@@ -1,208 +1,186 @@
-"""Takes reads through windows, the scheduler, stitching and finishing, and keeps their order."""
+"""Takes batches through scaling, the network and finishing, and keeps their order.
+
+This thread only hands work on. Nothing here is done for each read, or for each sample.
+"""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future
-from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
 
-import numpy as np
+from ..backends.scheduler import Scheduler
+from ..decode.decoder import Decoded
+from ..readers.batch import Batch, Reads
+from ..signal.cutting import Cuts
+from ..signal.windows import Windows
+from .host import Called, Host
 
-from ...ext.stitch import stitch
-from ..backends.scheduler import Decoded, Scheduler
-from ..calls import Call
-from ..reads import Read, Skipped
-from ..signal.rescaling import Scaler
-from ..signal.scaling import Scaling
-from ..signal.windows import Windows, count_windows, fill_windows
+MOST_HELD_BATCHES, MOST_HELD_SAMPLES = 4096, 10_000_000
+"""Bound what waits for a load to fill, if it adds few windows: skipped or flat reads, say."""
 
-MAX_ITEMS_A_BATCH = 4096
-"""Bounds a batch whose items add no windows, such as skipped reads."""
-FINISH_SAMPLES = 1_000_000
-"""Reads are finished in groups of about this size."""
-NO_SIGNAL = np.empty(0, np.int16)
-
-Other = TypeVar("Other")
-Finish = Callable[[Call, Read], list[Call] | Skipped]
-
-
-@dataclass(frozen=True, slots=True)
-class Called:
-    """All that became of one read: one call, or several if it was split."""
-
-    calls: list[Call]
-    samples: int
-
-    @property
-    def source(self) -> Read:
-        return self.calls[0].source
-
-
-@dataclass(frozen=True, slots=True)
-class Heartbeat:
-    """Given after every batch, so that a consumer gets its turn even during a very long read."""
+Submit = Callable[..., Future[Any]]
+"""Runs a method of `Host` somewhere."""
+Route = Callable[[Batch], tuple[int, Scheduler] | None]
+"""Gives the number of a batch's model and its scheduler, or moves its reads to `skipped`."""
+Outcome = tuple[Batch, Called]
 
 
 @dataclass(eq=False)
-class _Batch:
-    scheduler: Scheduler | None
-    windows: Windows | None = None
-    filled: int = 0
+class _Load:
+    """Windows that go through the network together, from any number of batches."""
+
+    scheduler: Scheduler | None = None
+    sources: list[tuple[Reads, Cuts, int, slice]] = field(default_factory=list)
+    windows: int = 0
     decoded: Future[Decoded] | None = None
-    completes: list[object] = field(default_factory=list)
-    """The items whose last window is in this batch or before it."""
+    completes: list["_Job"] = field(default_factory=list)
+    """The batches whose last window is in this load or before it."""
+    held_samples: int = 0
+
+    def cut(self) -> Windows:
+        assert self.scheduler is not None
+        windows, sources = Windows.empty(self.windows, self.scheduler.model.window), self.sources
+        self.sources = []
+        for reads, cuts, first, rows in sources:
+            cuts.fill(windows[rows], reads.signal, first)
+        return windows
+
+    @property
+    def is_done(self) -> bool:
+        return self.decoded is None or self.decoded.done()
 
 
-@dataclass(slots=True)
+@dataclass(eq=False)
 class _Job:
-    read: Read
-    scheduler: Scheduler
-    scaling: Scaling
-    frames: int
-    pieces: list[tuple[_Batch, slice]] = field(default_factory=list)
-
-    def stitched(self) -> Call:
-        model = self.scheduler.model
-        sequence, qualities, moves = "", b"", np.empty(0, np.uint8)
-        if parts := [
-            (batch.decoded.result(), rows) for batch, rows in self.pieces if batch.decoded
-        ]:
-            sequence, qualities, moves = stitch(
-                np.concatenate([decoded.bases[rows] for decoded, rows in parts]),
-                np.concatenate([decoded.qualities[rows] for decoded, rows in parts]),
-                model.overlap // model.stride,
-                self.frames,
-            )
-        scaling = self.scaling
-        return Call(
-            self.read.read_id,
-            sequence,
-            qualities,
-            moves,
-            model.stride,
-            scaling.start,
-            scaling.shift,
-            scaling.scale,
-            model.name,
-            replace(self.read, signal=NO_SIGNAL, sample=None),
-            scaling=model.scaling,
-        )
+    batch: Batch
+    number: int = 0
+    scheduler: Scheduler | None = None
+    cuts: Future[Cuts] | None = None
+    pieces: list[tuple[_Load, slice]] = field(default_factory=list)
+    called: Future[Called] | None = None
 
 
-class Pipeline(Generic[Other]):
-    """One pass over some input. Items that are not reads come out unchanged, in their place."""
+class Pipeline:
+    """One pass over some input. Each of the host's two steps has up to `depth` batches in hand."""
 
-    def __init__(
-        self, route: Callable[[Read], Scheduler | Skipped], finish: Finish, pool: Executor
-    ) -> None:
-        self._route, self._finish, self._pool = route, finish, pool
-        self._filling = _Batch(None)
-        self._scoring: deque[_Batch] = deque()
-        self._finishing: deque[Future[list[Called | Skipped | Other]]] = deque()
-        self._depth = 2
-        self._scalers: dict[str, Scaler] = {}
+    def __init__(self, route: Route, submit: Submit, depth: int, vet: bool = False) -> None:
+        self._route, self._submit, self._host_depth, self._vet = route, submit, depth, vet
+        self._preparing: deque[_Job] = deque()
+        self._filling = _Load()
+        self._scoring: deque[_Load] = deque()
+        self._finishing: deque[_Job] = deque()
+        self._device_depth = 2
 
-    def run(self, items: Iterable[Read | Other]) -> Generator[Called | Skipped | Heartbeat | Other]:
-        """If `items` raises, so does this, but only after the outcomes of all earlier items."""
+    def run(self, batches: Iterable[Batch]) -> Generator[Outcome]:
+        """An empty outcome follows every load, so that a consumer gets its turn even during a very
+        long read. If `batches` raises, so does this, but only after all earlier outcomes."""
         failures: list[Exception] = []
         try:
-            for item in _until_failure(items, failures):
-                routed = self._route(item) if isinstance(item, Read) else item
-                if isinstance(item, Read) and isinstance(routed, Scheduler):
-                    routed = yield from self._add_windows(item, routed)
-                self._filling.completes.append(routed)
-                # With nothing in flight there is no point in holding a batch back.
-                idle = isinstance(routed, _Job) and all(
-                    batch.decoded is None or batch.decoded.done() for batch in self._scoring
-                )
-                if idle or len(self._filling.completes) >= MAX_ITEMS_A_BATCH:
-                    yield from self._submit()
-            yield from self._submit()
-            yield from self._collect(depth=0)
+            for batch in _until_failure(batches, failures):
+                self._preparing.append(job := _Job(batch))
+                if batch.reads and (routed := self._route(batch)):
+                    job.number, job.scheduler = routed
+                    job.cuts = self._submit(Host.prepare, batch.reads, job.number)
+                yield from self._load(self._host_depth)
+                yield from self._collect(self._device_depth, self._host_depth)
+            yield from self._load(0)
+            yield from self._send()
+            yield from self._collect(0, 0)
             if failures:
                 raise failures.pop()
         finally:
-            for future in [*(batch.decoded for batch in self._scoring), *self._finishing]:
+            waiting = [job.cuts for job in self._preparing] + [
+                job.called for job in self._finishing
+            ]
+            for future in [*waiting, *(load.decoded for load in self._scoring)]:
                 if future:
                     future.cancel()
 
-    def _add_windows(
-        self, read: Read, scheduler: Scheduler
-    ) -> Generator[Called | Skipped | Heartbeat | Other, None, _Job]:
-        model = scheduler.model
-        if model.name not in self._scalers:
-            self._scalers[model.name] = Scaler(model)
-        scaling = self._scalers[model.name].measure(read)
-        job = _Job(read, scheduler, scaling, (scaling.end - scaling.start) // model.stride)
-        total, done = count_windows(job.frames, model), 0
-        self._depth = scheduler.depth
-        while done < total:
-            if self._filling.filled == scheduler.batch_size or self._filling.scheduler not in (
-                None,
-                scheduler,
+    def _load(self, depth: int) -> Iterator[Outcome]:
+        """Puts the windows of prepared batches into loads."""
+        while self._preparing:
+            job = self._preparing[0]
+            # A lone read is soon scaled, and the next may be long in coming.
+            can_wait = self._is_busy or len(job.batch.reads) > 1
+            if job.cuts and len(self._preparing) <= depth and not job.cuts.done() and can_wait:
+                return
+            if job.cuts and job.scheduler:
+                yield from self._add_windows(job, job.cuts.result(), job.scheduler)
+            load = self._filling
+            load.completes.append(self._preparing.popleft())
+            load.held_samples += int(job.batch.reads.lengths.sum())
+            if (
+                len(load.completes) >= MOST_HELD_BATCHES
+                or load.held_samples >= MOST_HELD_SAMPLES
+                # With nothing in flight there is no point in holding a load back.
+                or not (self._preparing or self._is_busy)
             ):
-                yield from self._submit()
-            batch = self._filling
-            if batch.windows is None:
-                batch.scheduler = scheduler
-                batch.windows = Windows.empty(scheduler.batch_size, model.window)
-            count = min(total - done, scheduler.batch_size - batch.filled)
-            rows = slice(batch.filled, batch.filled + count)
-            fill_windows(batch.windows[rows], read.signal, scaling, done, model)
-            job.pieces.append((batch, rows))
-            batch.filled += count
-            done += count
+                yield from self._send()
+
+    @property
+    def _is_busy(self) -> bool:
+        return not all(load.is_done for load in self._scoring)
+
+    def _add_windows(self, job: _Job, cuts: Cuts, scheduler: Scheduler) -> Iterator[Outcome]:
+        self._device_depth, done = scheduler.depth, 0
+        if self._filling.scheduler not in (None, scheduler):
+            yield from self._send()
+        while done < len(cuts):
+            if self._filling.windows == scheduler.batch_size:
+                yield from self._send()
+            load = self._filling
+            count = min(len(cuts) - done, scheduler.batch_size - load.windows)
+            rows = slice(load.windows, load.windows + count)
+            load.sources.append((job.batch.reads, cuts, done, rows))
+            job.pieces.append((load, rows))
+            load.scheduler, load.windows, done = scheduler, rows.stop, done + count
+
+    def _send(self) -> Iterator[Outcome]:
+        load, self._filling = self._filling, _Load()
+        if load.scheduler:
+            load.decoded = load.scheduler.submit(load.cut)
+        self._scoring.append(load)
+        yield from self._collect(self._device_depth, self._host_depth)
+        yield Batch(), Called()
+
+    def _collect(self, device_depth: int, host_depth: int) -> Iterator[Outcome]:
+        """Hands on what is ready, and waits until no stage has more than its depth in flight."""
+        while self._scoring and (len(self._scoring) > device_depth or self._scoring[0].is_done):
+            if decoded := self._scoring[0].decoded:
+                decoded.result()
+            load = self._scoring.popleft()
+            # Jobs point back at their loads, and a cycle would hold their signal until a GC.
+            jobs, load.completes = load.completes, []
+            self._finishing.extend(map(self._finish, jobs))
+        while self._finishing:
+            job = self._finishing[0]
+            if job.called and len(self._finishing) <= host_depth and not job.called.done():
+                return
+            called = job.called.result() if job.called else Called()
+            self._finishing.popleft()
+            job.batch.skipped[:0] = called.misfits.values()
+            yield job.batch, called
+
+    def _finish(self, job: _Job) -> _Job:
+        if job.cuts:
+            cuts, batch = job.cuts.result(), job.batch
+            parts = [(load.decoded.result(), rows) for load, rows in job.pieces if load.decoded]
+            decoded = (
+                [each.bases[rows] for each, rows in parts],
+                [each.qualities[rows] for each, rows in parts],
+            )
+            vet = self._vet and not batch.sample
+            job.called = self._submit(
+                Host.finish, batch.reads, job.number, cuts.scalings, cuts.ends, decoded, vet
+            )
         return job
 
-    def _submit(self) -> Iterator[Called | Skipped | Heartbeat | Other]:
-        batch, self._filling = self._filling, _Batch(None)
-        if batch.scheduler and batch.windows:
-            batch.decoded = batch.scheduler.submit(
-                lambda filled=batch.windows[: batch.filled]: filled
-            )
-            batch.windows = None
-        self._scoring.append(batch)
-        yield from self._collect(self._depth)
 
-    def _collect(self, depth: int) -> Iterator[Called | Skipped | Heartbeat | Other]:
-        """Hand on what is ready, waiting until no stage has more than `depth` in flight."""
-        while self._scoring:
-            batch = self._scoring[0]
-            if batch.decoded and (len(self._scoring) > depth or batch.decoded.done()):
-                batch.decoded.result()
-            elif batch.decoded:
-                break
-            self._scoring.popleft()
-            # Jobs point back at their batches, and a cycle would hold their signal until a GC.
-            items, batch.completes = batch.completes, []
-            self._finishing.extend(
-                self._pool.submit(self._finished, group) for group in _groups(items)
-            )
-        while self._finishing and (len(self._finishing) > 4 * depth or self._finishing[0].done()):
-            yield from self._finishing.popleft().result()
-        yield Heartbeat()
-
-    def _finished(self, items: list[_Job | Skipped | Other]) -> list[Called | Skipped | Other]:
-        return [self._outcome(item) if isinstance(item, _Job) else item for item in items]
-
-    def _outcome(self, job: _Job) -> Called | Skipped:
-        calls = self._finish(job.stitched(), job.read)
-        return calls if isinstance(calls, Skipped) else Called(calls, len(job.read.signal))
-
-
-def _until_failure(items: Iterable[Other], failures: list[Exception]) -> Iterator[Other]:
+def _until_failure(batches: Iterable[Batch], failures: list[Exception]) -> Iterator[Batch]:
     try:
         # Not `yield from`, which would close a generator that is the caller's.
-        for item in items:  # noqa: UP028
-            yield item
+        for batch in batches:  # noqa: UP028
+            yield batch
     except Exception as error:
         failures.append(error)
-
-
-def _groups(items: list[object]) -> Iterator[list[Any]]:
-    first = samples = 0
-    for end, item in enumerate(items, 1):
-        samples += len(item.read.signal) if isinstance(item, _Job) else 0
-        if samples >= FINISH_SAMPLES or end == len(items):
-            yield items[first:end]
-            first, samples = end, 0

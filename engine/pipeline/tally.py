@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from ..readers import Finished, Opened, Part
+from ..readers.batch import Batch
+from ..readers.parts import Part
 from ..reads import Skipped
-from .flow import Called
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +22,45 @@ class Progress:
     skipped_reads: int
     fraction: float | None
     """Of the input's bytes; None where the amount of input is not known."""
+
+
+@dataclass
+class Counts:
+    """input_reads = called_reads + duplicate_reads + skipped_reads, and
+    passed_records + failed_records = called_reads + extra_split_records."""
+
+    input_reads: int = 0
+    called_reads: int = 0
+    duplicate_reads: int = 0
+    skipped_reads: int = 0
+    extra_split_records: int = 0
+    passed_records: int = 0
+    failed_records: int = 0
+    bases: int = 0
+    samples: int = 0
+
+    def add_called(
+        self, records: int, passed: int, bases: int, samples: int, reads: int = 1
+    ) -> None:
+        self.input_reads += reads
+        self.called_reads += reads
+        self.extra_split_records += records - reads
+        self.passed_records += passed
+        self.failed_records += records - passed
+        self.bases += bases
+        self.samples += samples
+
+    def add(self, other: "Counts") -> None:
+        for name, count in vars(other).items():
+            setattr(self, name, getattr(self, name) + count)
+
+    def add_duplicates(self, reads: int) -> None:
+        self.input_reads += reads
+        self.duplicate_reads += reads
+
+    def with_skips(self, skips: Iterable[Skipped]) -> "Counts":
+        reads = sum(skipped.reads for skipped in skips)
+        return replace(self, input_reads=self.input_reads + reads, skipped_reads=reads)
 
 
 @dataclass
@@ -53,39 +92,38 @@ class Tally:
     def __init__(
         self, on_progress: Callable[[Progress], None] | None, total_bytes: int = 0
     ) -> None:
-        self.reads = self.bases = self.samples = self.skipped_reads = 0
-        self.skips = Skips()
+        self.counts, self.skips = Counts(), Skips()
         self.total_bytes = total_bytes
         self._on_progress = on_progress
         self._reported = time.monotonic()
-        self._done_bytes = self._part_bytes = self._bytes_a_read = 0.0
+        self._done_bytes = 0.0
 
     def expect(self, total_bytes: int, left_bytes: int) -> None:
         self.total_bytes, self._done_bytes = total_bytes, total_bytes - left_bytes
 
-    def add(self, outcome: object) -> None:
-        if isinstance(outcome, Called):
-            self.reads += 1
-            self.samples += outcome.samples
-            self.bases += sum(len(call.sequence) for call in outcome.calls)
-            self._part_bytes += self._bytes_a_read
-        elif isinstance(outcome, Skipped):
-            self.skipped_reads += outcome.reads
-            if entry := self.skips.add(outcome):
+    def add(self, batch: Batch, called: Counts) -> None:
+        self.counts.add(called)
+        self.counts.add_duplicates(len(batch.repeats))
+        self._done_bytes += batch.size
+        for skipped in batch.skipped:
+            self.counts.input_reads += skipped.reads
+            self.counts.skipped_reads += skipped.reads
+            if entry := self.skips.add(skipped):
                 logger.warning("skipped %s", entry)
-        elif isinstance(outcome, Opened):
-            self._bytes_a_read = outcome.part.size / max(outcome.reads, 1)
-        elif isinstance(outcome, Finished):
-            self._done_bytes += outcome.part.size
-            self._part_bytes = 0
         if time.monotonic() - self._reported > REPORT_SECONDS:
             self.report()
 
     def report(self) -> None:
         self._reported = time.monotonic()
         if self._on_progress:
-            done = self._done_bytes + self._part_bytes
+            done, counts = round(self._done_bytes), self.counts
             fraction = min(done / self.total_bytes, 1) if self.total_bytes else None
             self._on_progress(
-                Progress(self.reads, self.bases, self.samples, self.skipped_reads, fraction)
+                Progress(
+                    counts.called_reads,
+                    counts.bases,
+                    counts.samples,
+                    counts.skipped_reads,
+                    fraction,
+                )
             )

@@ -1,17 +1,18 @@
-"""Reads POD5, FAST5 and SLOW5/BLOW5 in a child process."""
+"""Reads POD5, FAST5 and SLOW5/BLOW5 in child processes."""
 
 import logging
 from collections.abc import Callable, Generator, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import SkippedInput
 from ..reads import Read, Skipped
 from ..support.arguments import ReadId, as_read_ids, check_callbacks
 from .discovery import PathLike, as_paths, find_parts
-from .parts import Finished, Opened, Part
-from .process import ReaderProcess
+from .parts import Part
+from .pool import Readers
 
-__all__ = ["Finished", "Opened", "Part", "PathLike", "ReaderProcess", "find_parts", "open_reads"]
+__all__ = ["Part", "PathLike", "Readers", "find_parts", "open_reads"]
 
 logger = logging.getLogger(__name__)
 
@@ -41,13 +42,14 @@ def _open_reads(
     parts, missing = find_parts(paths), set(wanted or ())
     unheard: list[Skipped] = []
     report = on_skip or unheard.append
-    with ReaderProcess(wanted) as reader:
-        for item in reader.read(parts):
-            if isinstance(item, Read):
-                missing.discard(item.read_id)
-                yield item
-            elif isinstance(item, Skipped):
-                report(item)
+    with Readers(wanted) as readers:
+        for batch in readers.read(parts):
+            missing.difference_update(batch.reads.ids)
+            for read in batch.reads.unpacked():
+                yield replace(read, signal=read.signal.copy(), sample=batch.sample)
+                readers.check_owner()
+            for skipped in batch.skipped:
+                report(skipped)
     if wanted and missing == wanted:
         report(Skipped(None, f"the list of read ids: none of its {len(wanted):,} is in the input"))
     elif wanted and missing:

@@ -17,8 +17,6 @@ MAX_READ_SAMPLES = 500_000_000
 """Ten times the longest read on record. A greater length is taken for damage."""
 SAMPLED_READS, PIECE_SAMPLES = 24, (12_000, 48_000)
 """The fewer reads a file has, the longer the piece that is taken of each."""
-SAMPLING = "sampling"
-"""What the reader process says before it takes a file's samples."""
 
 
 class SignalFile(ABC):
@@ -63,23 +61,17 @@ class SignalFile(ABC):
         in_doubt = (run for run in pieces if not run.chemistry.is_certain)
         return {run: SignalSample(pieces[run]) for run in in_doubt}
 
-    def reads(
-        self, indices: range, wanted: frozenset[str] | None
-    ) -> Iterator[Read | Skipped | None]:
-        """One item for each index: None where the read is not `wanted`."""
-        for index in indices:
-            read_id = None
-            try:
-                read_id = self.read_id(index)
-                if wanted is not None and read_id is not None and read_id not in wanted:
-                    item = None
-                else:
-                    read = self.read(index)
-                    item = read if wanted is None or read.read_id in wanted else None
-            except Exception as error:  # Native libraries raise every kind on damaged data.
-                reason = f"cannot be read ({first_line(error)})"
-                item = Skipped(self.path, reason, read_id, index, 1)
-            yield item
+    def item(self, index: int, wanted: frozenset[str] | None) -> Read | Skipped | None:
+        """None where the read is not `wanted`."""
+        read_id = None
+        try:
+            read_id = self.read_id(index)
+            if wanted is not None and read_id is not None and read_id not in wanted:
+                return None
+            read = self.read(index)
+        except Exception as error:  # Native libraries raise every kind on damaged data.
+            return Skipped(self.path, f"cannot be read ({first_line(error)})", read_id, index, 1)
+        return read if wanted is None or read.read_id in wanted else None
 
 
 def check_length(samples: int) -> None:

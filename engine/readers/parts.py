@@ -1,4 +1,4 @@
-"""Parts of files, and the markers that stand around their reads."""
+"""Parts of files, and what can be known of a file without reading its signal."""
 
 import os
 from dataclasses import dataclass
@@ -33,21 +33,6 @@ class Part:
     size: int = 0
     """Its share of the file in bytes, for showing progress."""
     stamp: Stamp = NO_STAMP
-
-
-@dataclass(frozen=True)
-class Opened:
-    """Comes before a part's reads."""
-
-    part: Part
-    reads: int
-
-
-@dataclass(frozen=True)
-class Finished:
-    """Comes after all else of a part, even one that could not be opened."""
-
-    part: Part
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,24 @@
 """POD5."""
 
-import shutil
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
-from uuid import UUID
 
+import numpy as np
 import pod5
+from numpy.typing import NDArray
+from pod5.signal_tools import vbz_decompress_signal_into
 
 from ..errors import InputError
 from ..reads import UNKNOWN_RUN, Read, RunInfo
 from .base import SignalFile, check_length
 from .discovery import END_MARKERS, ends_with
 
-KEPT_SIGNAL_BLOCKS = 2
 COLUMNS = [
-    "read_id",
+    "signal",
     "run_info",
     "num_samples",
     "calibration_offset",
@@ -55,8 +55,11 @@ def _value(scalar: Any) -> Any:
 
 def _values(column: Any) -> list[Any]:
     try:
+        if hasattr(column, "dictionary") and not column.null_count:
+            names = _values(column.dictionary)
+            return [names[number] for number in column.indices.to_pylist()]
         return column.to_pylist()
-    except ValueError:
+    except (ValueError, IndexError):
         return list(map(_value, column))
 
 
@@ -80,18 +83,13 @@ class Pod5File(SignalFile):
                 "it is cut short or still being written; `pod5 recover` may save its reads"
             )
         self._reader = pod5.Reader(path)
-        # An old file's tables are upgraded in a copy. It is open now, so it can go at once: the
-        # library would leave it behind when this process is killed.
-        copy = Path(self._reader.inner_file_reader.get_file_read_table_location().file_path).parent
-        if copy.name.startswith(".tmp_pod5") and copy != self._reader.path.parent:
-            shutil.rmtree(copy, ignore_errors=True)
         sizes = (batch.num_reads for batch in self._reader.read_batches())
         self._batch_starts = list(accumulate(sizes, initial=0))
         self._run_table = self._reader.run_info_table.read_all()
         names = _values(self._run_table["acquisition_id"])
         self._run_rows = {name: row for row, name in enumerate(names)}
         self._runs: dict[str | None, RunInfo] = {}
-        self._rows = range(0)
+        self._rows, self._block_number = range(0), -1
 
     def __len__(self) -> int:
         return self._batch_starts[-1]
@@ -99,36 +97,51 @@ class Pod5File(SignalFile):
     def _row(self, index: int) -> int:
         if index not in self._rows:
             number = bisect_right(self._batch_starts, index) - 1
-            self._batch = self._reader.get_batch(number)
-            # Whole columns: field by field, a short read's metadata costs more than its signal.
-            columns = self._batch.columns
-            self._columns: dict[str, list[Any]] = {
-                name: _values(getattr(columns, name)) for name in COLUMNS
-            }
+            self._columns = self._reader.get_batch(number).columns
+            ids = self._columns.read_id
+            self._ids = pod5.format_read_ids(getattr(ids, "storage", ids))
+            self._fields: list[tuple[Any, ...]] = []
             self._rows = range(*self._batch_starts[number : number + 2])
         return index - self._rows.start
 
     def read_id(self, index: int) -> str:
         row = self._row(index)
-        value = self._columns["read_id"][row]
-        return str(value if isinstance(value, UUID) else UUID(bytes=value))
+        return self._ids[row]
+
+    def _signal(self, rows: list[int], samples: int) -> NDArray[np.int16]:
+        """Not by the library's records, which keep every block of the file that they have read."""
+        check_length(samples)
+        signal, filled = np.empty(samples, np.int16), 0
+        for row in rows:
+            number, place = divmod(row, self._reader.signal_batch_row_count)
+            if number != self._block_number:
+                block = self._reader.signal_table.get_batch(number)
+                self._counts, stored = block["samples"].to_pylist(), block["signal"]
+                self._stored, self._block_number = getattr(stored, "storage", stored), number
+            target = signal[filled : (filled := filled + self._counts[place])]
+            if filled > samples:
+                break
+            if not self._reader.is_vbz_compressed:
+                target[:] = self._stored[place].values
+            elif len(vbz_decompress_signal_into(self._stored[place].as_buffer(), target)) < len(
+                target
+            ):
+                raise InputError("a piece of its signal is empty")
+        if filled != samples:
+            raise InputError(f"it holds {filled} of its {samples} samples")
+        return signal
 
     def read(self, index: int) -> Read:
         row = self._row(index)
-        fields = {name: column[row] for name, column in self._columns.items()}
-        record = self._batch.get_read(row)
-        check_length(fields["num_samples"])
-        signal = record.signal
-        # The library keeps every block of signal that it has read, which in the end is the file.
-        blocks = self._reader._cached_signal_batches
-        for number in list(blocks)[:-KEPT_SIGNAL_BLOCKS]:
-            del blocks[number]
-        if len(signal) != fields["num_samples"]:
-            raise InputError(f"it holds {len(signal)} of its {fields['num_samples']} samples")
+        if not self._fields:
+            # Whole columns: field by field, a short read's metadata costs more than its signal.
+            columns = (_values(getattr(self._columns, name)) for name in COLUMNS)
+            self._fields = list(zip(*columns, strict=True))
+        fields = dict(zip(COLUMNS, self._fields[row], strict=True))
         calibration = fields["calibration_offset"], fields["calibration_scale"]
         return Read(
-            self.read_id(index),
-            signal,
+            self._ids[row],
+            self._signal(fields["signal"], fields["num_samples"]),
             self._run(fields["run_info"]),
             self.path,
             index,

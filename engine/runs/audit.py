@@ -14,12 +14,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import OutputError
+from ..pipeline.tally import Counts
 from ..readers.parts import Stamp
 from ..support.files import sha256_of
 from .coverage import Span
 from .folder import RunFolder
 from .ids import SeenIds
-from .job import Counts, Hooks
+from .job import Hooks
 from .store import ABSENT, UNKNOWN, Row, ShardStore
 
 logger = logging.getLogger(__name__)

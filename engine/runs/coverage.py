@@ -22,6 +22,14 @@ def merged(spans: Iterable[Span]) -> list[Span]:
     return joined
 
 
+def between_spans(spans: Iterable[Span], start: int, stop: int) -> Iterator[Span]:
+    """What merged `spans` leave of `start` up to `stop`."""
+    for first, last in (*spans, (END, END)):
+        if start < min(first, stop):
+            yield start, min(first, stop)
+        start = max(start, last)
+
+
 @dataclass(frozen=True)
 class Source:
     """An input file in one state."""
@@ -44,19 +52,13 @@ class Source:
     def is_whole(self) -> bool:
         return self.covered == ((0, END),)
 
-    def gaps(self, start: int, stop: int) -> Iterator[Span]:
-        for first, last in (*self.covered, (END, END)):
-            if start < min(first, stop):
-                yield start, min(first, stop)
-            start = max(start, last)
-
 
 def parts_left(part: Part, source: Source | None, again: Iterable[Span] = ()) -> list[Part]:
     """What `source` does not cover of `part`, and the spans that must be read `again`."""
     if source is None:
         return [part]
     stop = END if part.stop is None else part.stop
-    spans = merged([*source.gaps(part.start, stop), *again])
+    spans = merged([*between_spans(source.covered, part.start, stop), *again])
     if len(spans) > MAX_GAPS:
         spans = [(spans[0][0], spans[-1][1])]
     bytes_a_read = part.size / max(min(stop, source.reads) - part.start, 1)

@@ -1,38 +1,17 @@
 """Tells reads apart, so that each is called once."""
 
 import hashlib
+import json
 import logging
 import sqlite3
-import zlib
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, replace
-from threading import Event
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from ..basecaller import Basecaller
-from ..reads import UNKNOWN_RUN, Read
-from ..writers.text import read_name
-from .job import Job
+from ..readers.batch import Batch
+from ..writers.text import are_read_names, read_name
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class Sighted:
-    """Comes before a read's outcome, or in its place if the read's id came earlier."""
-
-    name: str
-    index: int
-    checksum: int
-    samples: int
-    repeated: bool
-
-
-@dataclass(frozen=True, slots=True)
-class OverLimit:
-    """In place of a read that would be one more than the job allows."""
-
-    index: int
 
 
 class SeenIds:
@@ -51,6 +30,19 @@ class SeenIds:
         self.count += new
         return bool(new)
 
+    def add_all(self, names: list[str], notes: list[int]) -> list[int]:
+        """Gives the rows of those that were not new. One statement does all, without the GIL."""
+        first_notes = dict(zip(names[::-1], notes[::-1], strict=True))
+        listed = (json.dumps(first_notes),)
+        query = self.database.execute
+        known = "SELECT json_group_array(key) FROM json_each(?) JOIN seen ON name = key"
+        met = set(json.loads(query(known, listed).fetchone()[0]))
+        query("INSERT OR IGNORE INTO seen SELECT key, value FROM json_each(?)", listed)
+        self.count += len(first_notes) - len(met)
+        if not met and len(first_notes) == len(names):
+            return []
+        return [row for row, name in enumerate(names) if name in met or met.add(name)]
+
     def find(self, name: str) -> tuple[int | None] | None:
         """Its note, if it was added."""
         return self.database.execute("SELECT note FROM seen WHERE name = ?", (name,)).fetchone()
@@ -67,49 +59,56 @@ def record_name(read_id: str) -> str:
     return f"{name[:240]}_{hashlib.sha256(read_id.encode(errors='replace')).hexdigest()[:12]}"
 
 
-def _checksum(read: Read, of_signal: int) -> int:
-    """Of all that a user might correct in a file, and that would show in the read's record."""
-    run = read.run or UNKNOWN_RUN
-    facts = run.run_id, run.flow_cell_id, run.flow_cell, run.kit, run.sample_id, run.experiment_id
-    return zlib.crc32(ascii((facts, read.calibration, read.channel)).encode(), of_signal)
+def _over_limit(names: list[str], seen: SeenIds, limit: int) -> list[int]:
+    """The rows of the new reads for which there is no room."""
+    if not limit or seen.count + len(names) <= limit:
+        return []
+    taken, over = set(), []
+    for row, name in enumerate(names):
+        if name not in taken and not seen.find(name):
+            if seen.count + len(taken) < limit:
+                taken.add(name)
+            else:
+                over.append(row)
+    return over
 
 
-def job_outcomes(
+def each_once(
+    batches: Iterable[Batch],
     caller: Basecaller,
-    items: Iterable[object],
-    job: Job,
     seen: SeenIds,
-    cancel: Event | None,
+    limit: int,
     past_limit: bool = False,
-) -> closing[Generator[object]]:
-    """The caller's outcomes, with each id called once and no more reads than the job allows.
+) -> Iterator[Batch]:
+    """Moves reads whose ids came before to `repeats`, and ends when `limit` reads are taken.
 
     With `past_limit`, the rest of the input is still looked through for reads already called.
     """
-
-    def sighted() -> Iterator[object]:
-        said_clash = False
-        for item in items:
-            if not isinstance(item, Read):
-                yield item
-                continue
-            name = record_name(item.read_id)
-            if 0 < job.max_reads <= seen.count and not seen.find(name):
-                if not past_limit:
-                    return
-                yield OverLimit(item.index)
-            elif not caller.model_for(item.run and item.run.chemistry):
-                yield item  # To be skipped, which must not keep a later copy from being called.
+    said_clash = False
+    for batch in batches:
+        reads = batch.reads
+        if not are_read_names(reads.ids):
+            reads = replace(reads, ids=list(map(record_name, reads.ids)))
+        if over := _over_limit(reads.ids, seen, limit):
+            if past_limit:
+                batch.passed_over = reads.select(over).indices
+                reads = reads.without(over)
             else:
-                of_signal = zlib.crc32(item.signal.data)
-                new = seen.add(name, of_signal)
-                checksum = _checksum(item, of_signal)
-                yield Sighted(name, item.index, checksum, len(item.signal), not new)
-                if new:
-                    yield item if name == item.read_id else replace(item, read_id=name)
-                elif not said_clash and seen.find(name) not in ((of_signal,), (None,)):
+                batch.span = range(batch.span.start, reads.indices[over[0]])
+                batch.skipped, batch.is_last = [], False
+                reads = reads.select(list(range(over[0])))
+        # A read that is to be skipped must not keep a later copy from being called.
+        if reads and caller.model_for(reads.run and reads.run.chemistry):
+            if rows := seen.add_all(reads.ids, reads.signal_checksums):
+                batch.repeats, reads = reads.select(rows), reads.without(rows)
+            for name, checksum in zip(
+                batch.repeats.ids, batch.repeats.signal_checksums, strict=True
+            ):
+                if not said_clash and seen.find(name) not in ((checksum,), (None,)):
                     said_clash = True
                     message = "%s: read %s has an earlier read's id but other signal; %s"
-                    logger.warning(message, item.path, name, "all such reads count as repeats")
-
-    return closing(caller.outcomes(sighted(), cancel))
+                    logger.warning(message, reads.path, name, "all such reads count as repeats")
+        batch.reads = reads
+        yield batch
+        if over and not past_limit:
+            return

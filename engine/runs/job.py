@@ -3,23 +3,25 @@
 import logging
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from threading import Event
+from typing import TypeVar
 
 from ..basecaller import Basecaller
-from ..calls import Call
 from ..errors import Cancelled, OutputError, UsageError, first_line
-from ..pipeline.tally import Progress
-from ..reads import Skipped
+from ..pipeline.tally import Counts, Progress
 from ..settings import Settings
 from ..support.arguments import as_read_ids, check_type
+from ..writers.encoder import Encoder
 from ..writers.header import Header
 from ..writers.records import RecordFormat
 
 logger = logging.getLogger(__name__)
+
+Encoding = TypeVar("Encoding", bound=Encoder)
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,6 @@ class Job:
                 "the least qscore must be from 0 to 100, and the most reads not negative"
             )
 
-    def passes(self, call: Call) -> bool:
-        return bool(call.sequence) and call.mean_qscore >= self.min_qscore
-
     def check(self, settings: Settings) -> None:
         if settings.reference and not self.records.is_sam:
             raise UsageError("alignments need BAM or SAM output")
@@ -59,11 +58,11 @@ class Job:
         if called < min(listed, self.max_reads or listed):
             logger.warning("%d of the %d listed reads were not called", listed - called, listed)
 
-    def header(self, caller: Basecaller) -> Header:
+    def encoder(self, kind: type[Encoding], caller: Basecaller, compress: bool = True) -> Encoding:
         reference = caller.finisher.reference
-        return Header(
-            self.command, caller.hardware.gpu_names, reference.contigs if reference else {}
-        )
+        contigs = reference.contigs if reference else {}
+        header = Header(self.command, caller.hardware.gpu_names, contigs)
+        return kind(self.records, header, self.min_qscore, bool(caller.finisher.kit), compress)
 
 
 @dataclass(frozen=True)
@@ -74,39 +73,6 @@ class Hooks:
     def stop_if_asked(self) -> None:
         if self.cancel and self.cancel.is_set():
             raise Cancelled("stopped on request")
-
-
-@dataclass
-class Counts:
-    """input_reads = called_reads + duplicate_reads + skipped_reads, and
-    passed_records + failed_records = called_reads + extra_split_records."""
-
-    input_reads: int = 0
-    called_reads: int = 0
-    duplicate_reads: int = 0
-    skipped_reads: int = 0
-    extra_split_records: int = 0
-    passed_records: int = 0
-    failed_records: int = 0
-    bases: int = 0
-    samples: int = 0
-
-    def add_called(self, records: int, passed: int, bases: int, samples: int) -> None:
-        self.input_reads += 1
-        self.called_reads += 1
-        self.extra_split_records += records - 1
-        self.passed_records += passed
-        self.failed_records += records - passed
-        self.bases += bases
-        self.samples += samples
-
-    def add_duplicates(self, reads: int) -> None:
-        self.input_reads += reads
-        self.duplicate_reads += reads
-
-    def with_skips(self, skips: Iterable[Skipped]) -> "Counts":
-        reads = sum(skipped.reads for skipped in skips)
-        return replace(self, input_reads=self.input_reads + reads, skipped_reads=reads)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..pipeline.tally import Counts
 from ..readers import PathLike
 from ..reads import Skipped
 from ..report import write_report
@@ -15,7 +16,6 @@ from ..support.files import PARTIAL, building_file, sha256_of
 from ..support.version import __version__
 from ..writers.summary import summary_columns
 from .folder import FORMAT_VERSION, RunFolder
-from .job import Counts
 from .journal import Attempt
 from .store import ShardStore
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from ..pipeline.tally import total_size
-from ..readers import Part, ReaderProcess
+from ..readers import Part, Readers
 from ..readers.parts import Stamp
 from ..reads import Skipped
 from .folder import RunFolder
@@ -48,7 +48,7 @@ def deal(folder: RunFolder, parts: list[Part | Skipped], shards: int) -> Iterato
             path, size, end = folder.relative(part.path), part.size, offset + part.size
             shard, start, reads = min(offset * shards // total + 1, shards), 0, 0
             if shard * total // shards < end:
-                reader = reader or stack.enter_context(ReaderProcess())
+                reader = reader or stack.enter_context(Readers())
                 reads = reader.survey(part.path).reads
             while reads and (cut := shard * total // shards) < end:
                 if (stop := reads * (cut - offset) // size) > start:

@@ -1,23 +1,23 @@
 """Work on whole files of records. A file's `kind` is bam, sam, fastq or fasta."""
 
 from collections.abc import Iterator
-from itertools import takewhile
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 
 from ..support.htslib import import_pysam
-from ..writers.records import RecordFormat
-from ..writers.sinks import record_sink
+from ..writers.bam import BLOCK_BYTES, END_MARKER, in_blocks
 
+PIECE_BYTES = 16 * BLOCK_BYTES
 LINES_A_RECORD = {"sam": 1, "fasta": 2, "fastq": 4}
 
 
-def sam_to_bam(sam: Path, bam: Path, threads: int) -> None:
-    with sam.open(encoding="utf-8") as lines:
-        header = "".join(takewhile(lambda line: line[0] == "@", lines))
-        lines.seek(len(header.encode()))
-        with bam.open("wb") as file, record_sink(file, RecordFormat(), header, threads) as write:
-            for line in lines:
-                write(line)
+def compress_bam(plain: Path, bam: Path, threads: int) -> None:
+    with plain.open("rb") as source, bam.open("wb") as file, ThreadPoolExecutor(threads) as pool:
+        pieces = iter(lambda: source.read(PIECE_BYTES), b"")
+        while at_once := list(islice(pieces, threads)):
+            file.writelines(pool.map(in_blocks, at_once))
+        file.write(END_MARKER)
 
 
 def _text_records(path: Path, kind: str) -> Iterator[tuple[str, tuple[bytes, ...]]]:

@@ -2,53 +2,43 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Self
 from uuid import uuid4
 
 from ..basecaller import Basecaller
-from ..pipeline.flow import Called
+from ..pipeline.flow import Outcome
+from ..pipeline.host import Called
 from ..pipeline.tally import Skips, Tally, total_size
-from ..readers import Finished, Opened, Part, ReaderProcess
-from ..reads import Skipped
+from ..readers import Part
+from ..readers.batch import Batch
 from ..support.version import __version__
-from .coverage import END, Source, parts_left
+from ..writers.encoder import Entries, FolderEncoder
+from .coverage import END, Source, Span, between_spans, merged, parts_left
 from .folder import RunFolder
-from .ids import OverLimit, SeenIds, Sighted, job_outcomes
+from .ids import SeenIds, each_once
 from .job import Hooks, Job
 from .journal import Attempt, Commit, replay
 from .plan import shard_parts
 from .spools import Spools
-from .store import SIGHTINGS, ShardStore, ledger_line, sighting_line
+from .store import SIGHTINGS, ShardStore, ledger_line, sighting_lines
 
 COMMIT_SECONDS = 3.0
 COMMIT_BYTES = 8 << 20
 
 
-class _Cursor:
-    """Follows one part. A read that gives no outcome was not asked for, and so is covered."""
-
-    def __init__(self, folder: RunFolder, part: Part, reads: int) -> None:
-        self.key, self.stop = folder.key(part), END if part.stop is None else part.stop
-        size, modified, _ = part.stamp
-        self.source = Source(folder.relative(part.path), size, modified, part.start + reads)
-        self.start = self.next = part.start
-        self.faulty = False
-
-    def note(self, commit: Commit) -> None:
-        commit.cover(self.key, self.source, self.start, self.next)
-        self.start = self.next
-
-    def leave_gap(self, commit: Commit, index: int | None, reads: int) -> None:
-        self.faulty = True
-        if index is not None:
-            self.next = index
-            self.note(commit)
-            self.start = self.next = index + reads
+def _covered(batch: Batch, part: Part) -> Iterator[Span]:
+    """A read that is neither given nor skipped was not asked for, and so is covered."""
+    gaps = [(index, index + 1) for index in batch.passed_over]
+    gaps += [
+        (each.index, each.index + each.reads) for each in batch.skipped if each.index is not None
+    ]
+    stop = (END if part.stop is None else part.stop) if batch.is_last else batch.span.stop
+    return between_spans(merged(gaps), batch.span.start, stop)
 
 
 class ShardWriter:
@@ -59,9 +49,9 @@ class ShardWriter:
     ) -> None:
         self._stores, self._caller, self._job, self._cancel = stores, caller, job, hooks.cancel
         self._store = store = stores[0]
-        self._spools = Spools(store.shard, store.state.spools, caller, job)
+        self._encoder = job.encoder(FolderEncoder, caller)
+        self._spools = Spools(store.shard, store.state.spools, self._encoder)
         self._commit, self._committed_at = Commit(), time.monotonic()
-        self._cursor: _Cursor | None = None
         self._seen: SeenIds | None = None
         started_at = datetime.now(UTC).isoformat(timespec="seconds")
         self._attempt = Attempt(store.shard, started_at, __version__, str(caller.hardware))
@@ -93,12 +83,12 @@ class ShardWriter:
 
     def _ids(self) -> SeenIds:
         if self._seen is None:
-            self._seen, tally = SeenIds(), self.tally
+            self._seen, tally = SeenIds(), self.tally.counts
             tally.bases = 0
             for rows in (rows for store in self._stores for rows in store.reads()):
                 if self._seen.add(rows[0].parent):
                     tally.bases += sum(row.bases for row in rows)
-            tally.reads = self._seen.count
+            tally.called_reads = self._seen.count
             attempts = (each for store in self._stores for each in store.state.attempts.values())
             tally.samples = sum(attempt.samples for attempt in attempts)
         return self._seen
@@ -107,16 +97,14 @@ class ShardWriter:
         """All their reads are published before this returns."""
         self.tally.expect(total_bytes, total_size(parts))
         self._committed_at = time.monotonic()
-        with ExitStack() as stack:
-            if parts:
-                items = stack.enter_context(ReaderProcess(self._job.read_ids)).read(parts)
-                outcomes = job_outcomes(
-                    self._caller, items, self._job, self._ids(), self._cancel, past_limit
-                )
-                self._consume(stack.enter_context(outcomes))
+        if parts:
+            caller, limit = self._caller, self._job.max_reads
+            with caller.readers(self._job.read_ids) as readers:
+                batches = each_once(readers.read(parts), caller, self._ids(), limit, past_limit)
+                with closing(caller.outcomes(batches, self._encoder, self._cancel)) as outcomes:
+                    self._consume(outcomes)
         self._spools.seal_all()
         self._save(wait=True)
-        self._cursor = None
         if parts:
             self.tally.report()
 
@@ -124,65 +112,50 @@ class ShardWriter:
         self._commit.finished = True
         self._save(wait=True)
 
-    def _consume(self, outcomes: Iterable[object]) -> None:
-        remaining, sighted, loose = iter(outcomes), None, Skips()
+    def _consume(self, outcomes: Iterator[Outcome]) -> None:
         while True:
             try:
-                if (outcome := next(remaining, None)) is None:
+                if (outcome := next(outcomes, None)) is None:
                     return
-                self.tally.add(outcome)
-            except Exception:  # Between two outcomes, all that is pending is sound.
+                batch, called = outcome
+                self.tally.add(batch, called.counts)
+            except Exception:  # Between two batches, all that is pending is sound.
                 self._save(wait=True)
                 raise
-            commit, cursor = self._commit, self._cursor
-            match outcome:
-                case Opened():
-                    self._cursor = _Cursor(self._store.folder, outcome.part, outcome.reads)
-                case Sighted():
-                    sighted = outcome
-                    if outcome.repeated:
-                        self._add(outcome, None)
-                case Called():
-                    assert sighted is not None
-                    self._add(sighted, outcome)
-                case OverLimit() if cursor:
-                    cursor.leave_gap(commit, outcome.index, 1)
-                case Skipped() if cursor:
-                    self.skips[cursor.key].add(outcome)
-                    cursor.leave_gap(commit, outcome.index, outcome.reads)
-                case Skipped():
-                    loose.add(outcome)
-                case Finished() if cursor:
-                    cursor.next = cursor.next if cursor.faulty else cursor.stop
-                    cursor.note(commit)
-                    self._cursor = None
-                case Finished():  # It could not be opened, which several gaps need not repeat.
-                    self.skips[self._store.folder.key(outcome.part)].entries |= loose.entries
-                    loose = Skips()
+            if batch.part:
+                self._add(batch, batch.part, called)
             if (
                 self._spools.pending.size > COMMIT_BYTES
                 or time.monotonic() - self._committed_at > COMMIT_SECONDS
             ):
                 self._save()
 
-    def _add(self, read: Sighted, called: Called | None) -> None:
-        cursor, pending = self._cursor, self._spools.pending
-        assert cursor is not None
-        cursor.next, cursor.faulty = read.index + 1, False
-        pending.add(SIGHTINGS, sighting_line(cursor.key, read))
-        if called:
-            self._attempt.reads += 1
-            self._attempt.samples += read.samples
-            for call in called.calls:
-                self._attempt.bases += len(call.sequence)
-                row = self._spools.add(call)
-                pending.add(self._store.ledger, ledger_line(cursor.key, read.checksum, row))
+    def _add(self, batch: Batch, part: Part, called: Called) -> None:
+        folder, reads, pending = self._store.folder, batch.reads, self._spools.pending
+        key = folder.key(part)
+        known = batch.file_reads if part.stop is None else min(batch.file_reads, part.stop)
+        source = Source(folder.relative(part.path), part.stamp.size, part.stamp.modified, known)
+        for span in _covered(batch, part):
+            self._commit.cover(key, source, *span)
+        for skipped in batch.skipped:
+            self.skips[key].add(skipped)
+        for sighted in (reads.without(called.misfits) if called.misfits else reads, batch.repeats):
+            if sighted:
+                pending.add(SIGHTINGS, sighting_lines(key, sighted))
+        entries: Entries = called.output or Entries()
+        checksums, lines = reads.checksums, []
+        for row, group, data, before, after in entries.records:
+            number = self._spools.add(group, entries.groups[group], data)
+            lines.append(ledger_line(key, checksums[row], b"%s%d%s" % (before, number, after)))
+        if lines:
+            pending.add(self._store.ledger, b"".join(lines))
+        self._attempt.reads += called.counts.called_reads
+        self._attempt.samples += called.counts.samples
+        self._attempt.bases += called.counts.bases
 
     def _save(self, wait: bool = False) -> None:
         if self._writing:
             self._writing.result()
-        if self._cursor:
-            self._cursor.note(self._commit)
         commit, pending, now = self._commit, self._spools.take(), time.monotonic()
         self._attempt.seconds = round(self._attempt.seconds + now - self._committed_at, 3)
         self._commit, self._committed_at = Commit(), now

@@ -1,15 +1,12 @@
-"""Sorts calls into output files, and holds their text until the next commit."""
+"""Sorts calls into output files, and holds their records until the next commit."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from ..basecaller import Basecaller
-from ..calls import Call
-from ..reads import UNKNOWN_RUN
-from ..writers.header import read_group, read_group_id
-from ..writers.summary import UNCLASSIFIED, summary_row
+from ..writers.encoder import Encoder, Group
+from ..writers.header import read_group
+from ..writers.summary import UNCLASSIFIED
 from ..writers.text import file_name
-from .job import Job
 from .journal import Spool
 
 RECORDS_A_FILE = 4000
@@ -33,9 +30,8 @@ class Pending:
 class Spools:
     """One is open for each read group's passes, and one for its fails."""
 
-    def __init__(self, shard: int, known: dict[int, Spool], caller: Basecaller, job: Job) -> None:
-        self._shard, self._job, self._header = shard, job, job.header(caller)
-        self._barcoded, self._aligned = bool(caller.finisher.kit), bool(caller.finisher.reference)
+    def __init__(self, shard: int, known: dict[int, Spool], encoder: Encoder) -> None:
+        self._shard, self._encoder = shard, encoder
         self._count = len(known)
         self._open = {
             spool.key: (number, replace(spool))
@@ -44,30 +40,26 @@ class Spools:
         }
         self.pending = Pending()
 
-    def add(self, call: Call) -> bytes:
-        """Gives the call's row of the summary."""
-        passed, run = self._job.passes(call), call.source.run or UNKNOWN_RUN
-        key = f"{passed} {read_group_id(run, call.model, call.barcode)}"
-        text = self._job.records.text(call)
+    def add(self, key: str, group: Group, data: bytes) -> int:
+        """Gives the number of the file that the record goes to."""
         if key not in self._open:
-            path = self._final_path(call, passed, self._count)
+            path = self._final_path(group, self._count)
             self._open[key] = self._count, Spool(path, key, f"{self._count}.spool")
             self._count += 1
-            if self._job.records.is_sam:
-                group = read_group(run, call.model, call.stride, call.barcode)
-                text = self._header.text([group]) + text
+            line = read_group(group.run, group.model, group.stride, group.barcode)
+            data = self._encoder.opening([line]) + data
         number, spool = self._open[key]
         self.pending.spools[number] = spool
-        spool.size += self.pending.add(spool.staged, text.encode())
+        spool.size += self.pending.add(spool.staged, data)
         spool.records += 1
         if spool.records >= RECORDS_A_FILE:
             self._seal(key)
-        return summary_row(call, passed, number, self._barcoded, self._aligned).encode()
+        return number
 
-    def _final_path(self, call: Call, passed: bool, number: int) -> str:
-        run, kind = call.source.run or UNKNOWN_RUN, self._job.records.kind
-        verdict = "pass" if passed else "fail"
-        sample = [call.barcode.folder if call.barcode else UNCLASSIFIED] * self._barcoded
+    def _final_path(self, group: Group, number: int) -> str:
+        run, kind = group.run, self._encoder.records.kind
+        verdict = "pass" if group.passed else "fail"
+        sample = [group.barcode.folder if group.barcode else UNCLASSIFIED] * self._encoder.barcoded
         name = [file_name(run.flow_cell_id), verdict, *sample, file_name(run.run_id)[:8]]
         file = f"{'_'.join(name)}_{self._shard}_{number}.{kind}"
         return "/".join([f"{kind}_{verdict}", *sample, file])

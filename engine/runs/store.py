@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import OutputError
+from ..readers.batch import Reads
 from ..support.files import sha256_of, sync
 from ..writers.summary import COLUMNS
 from .folder import RunFolder
-from .ids import Sighted
 from .journal import Commit, Spool, append, replay, roll_back
-from .record_files import copy_without, sam_to_bam
+from .record_files import compress_bam, copy_without
 
 SIGHTINGS = "sightings.tsv"
 UNKNOWN, ABSENT = -1, -2
@@ -40,8 +40,10 @@ def ledger_line(source: str, checksum: int, summary: bytes) -> bytes:
     return b"%s\t%d\t%s" % (source.encode(), checksum, summary)
 
 
-def sighting_line(source: str, read: Sighted) -> bytes:
-    return f"{read.name}\t{read.checksum}\t{source}\t{read.index}\t{read.samples}\n".encode()
+def sighting_lines(source: str, reads: Reads) -> bytes:
+    columns = zip(reads.ids, reads.checksums, reads.indices, reads.lengths.tolist(), strict=True)
+    lines = [f"{name}\t{sum_}\t{source}\t{index}\t{size}\n" for name, sum_, index, size in columns]
+    return "".join(lines).encode()
 
 
 class Row(NamedTuple):
@@ -128,7 +130,7 @@ class ShardStore:
             if self._kind == "bam":
                 spent.append(self._work / spool.staged)
                 spool = replace(spool, staged=f"{number}.bam")
-                sam_to_bam(spent[-1], self._work / spool.staged, self._threads)
+                compress_bam(spent[-1], self._work / spool.staged, self._threads)
             commit.spools[number] = self._sealed(spool)
         self._commit(commit, spent)
 

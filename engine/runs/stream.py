@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from ..basecaller import Basecaller
-from ..pipeline.flow import Called
-from ..pipeline.tally import Tally, total_size
-from ..readers import Part, ReaderProcess
+from ..pipeline.tally import Counts, Tally, total_size
+from ..readers import Part, Readers
+from ..readers.batch import Batch
 from ..readers.parts import Stamp
 from ..reads import RunInfo, Skipped
+from ..writers.encoder import StreamEncoder
 from ..writers.header import read_group
-from ..writers.sinks import record_sink
-from .ids import SeenIds, Sighted, job_outcomes
-from .job import Counts, Hooks, Job, output_errors
+from .ids import SeenIds, each_once
+from .job import Hooks, Job, output_errors
 
 
 def _read_groups(caller: Basecaller, runs: Iterable[RunInfo]) -> Iterator[str]:
@@ -27,13 +27,11 @@ def _read_groups(caller: Basecaller, runs: Iterable[RunInfo]) -> Iterator[str]:
                     yield read_group(run, model.name, model.stride, barcode)
 
 
-def _survey_runs(
-    reader: ReaderProcess, parts: list[Part | Skipped], hooks: Hooks
-) -> Iterator[RunInfo]:
+def _survey_runs(readers: Readers, parts: list[Part | Skipped], hooks: Hooks) -> Iterator[RunInfo]:
     for part in parts:
         hooks.stop_if_asked()
         if isinstance(part, Part):
-            yield from reader.survey(part.path).runs
+            yield from readers.survey(part.path).runs
 
 
 def _has_changed(part: Part | Skipped) -> bool:
@@ -44,7 +42,6 @@ def _has_changed(part: Part | Skipped) -> bool:
 
 def call_to_stream(
     caller: Basecaller,
-    reader: ReaderProcess,
     parts: list[Part | Skipped],
     file: BinaryIO,
     job: Job,
@@ -52,32 +49,25 @@ def call_to_stream(
     compress: bool,
 ) -> tuple[Counts, list[Skipped]]:
     """Given a least qscore, the records that fail are left out."""
-    header = ""
-    if job.records.is_sam:
-        # The header comes first and must name every run, so all files are looked into up front.
-        runs = dict.fromkeys(_survey_runs(reader, parts, hooks))
-        header = job.header(caller).text(_read_groups(caller, runs))
-    counts = Counts()
-    with (
-        output_errors("the output", hooks) as hooks,
-        closing(SeenIds()) as seen,
-        record_sink(file, job.records, header, caller.writer_threads, compress) as write,
-        job_outcomes(caller, reader.read(parts), job, seen, hooks.cancel) as outcomes,
-    ):
-        tally = Tally(hooks.on_progress, total_size(parts))
-        for outcome in outcomes:
-            tally.add(outcome)
-            if isinstance(outcome, Called):
-                calls = outcome.calls
-                passed = list(filter(job.passes, calls))
-                bases = sum(len(call.sequence) for call in calls)
-                counts.add_called(len(calls), len(passed), bases, outcome.samples)
-                for call in passed if job.min_qscore else calls:
-                    write(job.records.text(call))
-            elif isinstance(outcome, Sighted):
-                counts.add_duplicates(outcome.repeated)
-        for part in filter(_has_changed, parts):
-            tally.add(Skipped(part.path, "changed during the run, and may have other reads now"))
-        tally.report()
-    job.warn_of_missing(counts)
-    return counts.with_skips(tally.skips), list(tally.skips)
+    encoder, groups = job.encoder(StreamEncoder, caller, compress), []
+    with caller.readers(job.read_ids) as readers:
+        if job.records.is_sam:
+            # The header comes first and must name every run, so all files are looked into up front.
+            groups = list(_read_groups(caller, dict.fromkeys(_survey_runs(readers, parts, hooks))))
+        with output_errors("the output", hooks) as hooks, closing(SeenIds()) as seen:
+            tally = Tally(hooks.on_progress, total_size(parts))
+            file.write(encoder.framed(encoder.opening(groups)))
+            batches = each_once(readers.read(parts), caller, seen, job.max_reads)
+            with closing(caller.outcomes(batches, encoder, hooks.cancel)) as outcomes:
+                for batch, called in outcomes:
+                    file.write(called.output or b"")
+                    tally.add(batch, called.counts)
+            reason = "changed during the run, and may have other reads now"
+            changed = [Skipped(part.path, reason) for part in filter(_has_changed, parts)]
+            tally.add(Batch(skipped=changed), Counts())
+            tally.report()
+            # Only now, as other tools would take the file for whole.
+            file.write(encoder.ending)
+            file.flush()
+    job.warn_of_missing(tally.counts)
+    return tally.counts, list(tally.skips)

@@ -4,7 +4,9 @@ Format 1 knew input files by path and size, and kept no checksums. So its calls 
 input counts as unread: the next attempt looks through it, and calls the ids that are new.
 """
 
+import gzip
 import json
+import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -13,12 +15,13 @@ from typing import Any
 
 from ..models.description import Model
 from ..support.files import building_file, sha256_of, sync
+from ..support.htslib import import_pysam
 from ..writers.text import cell
 from .coverage import Source
 from .folder import FORMAT_VERSION, RunFolder
 from .journal import Attempt, Commit, Spool, journal_errors, roll_back, whole_lines
 from .plan import UNDEALT, Share
-from .record_files import record_names, sam_to_bam
+from .record_files import record_names
 from .store import ABSENT, UNKNOWN, Row, ledger_line, ledger_name
 
 OLD_JOURNAL, OLD_LEDGER = "journal.jsonl", "summary.tsv"
@@ -82,6 +85,17 @@ def _old_state(folder: RunFolder, shard: int) -> tuple[Commit, int]:
     return state, size
 
 
+def _sam_to_bam(sam: Path, bam: Path) -> None:
+    """Format 1 held a BAM file's records as SAM text, until the file was whole."""
+    pysam = import_pysam()
+    with (
+        pysam.AlignmentFile(str(sam), "r", check_sq=False) as text,
+        pysam.AlignmentFile(str(bam), "wb", template=text) as file,
+    ):
+        for record in text.fetch(until_eof=True):
+            file.write(record)
+
+
 def _upgrade_shard(folder: RunFolder, shard: int, kind: str) -> None:
     """Harmless to repeat, until its last step writes the new journal."""
     work = folder.shard_folder(shard)
@@ -92,10 +106,20 @@ def _upgrade_shard(folder: RunFolder, shard: int, kind: str) -> None:
             (final := folder.path / spool.path).parent.mkdir(parents=True, exist_ok=True)
             if kind == "bam":
                 with building_file(final) as draft:
-                    sam_to_bam(staged, draft, threads=1)
+                    _sam_to_bam(staged, draft)
                 staged.unlink()
             else:
                 staged.replace(final)
+
+    for number, spool in state.spools.items():
+        if kind == "bam" and number not in sealed:
+            roll_back(work / spool.staged, spool.size)
+            _sam_to_bam(work / spool.staged, packed := work / "packed.bam")
+            spool.staged = f"{number}.records"
+            with gzip.open(packed) as records, (work / spool.staged).open("wb") as file:
+                shutil.copyfileobj(records, file)
+                spool.size = file.tell()
+            sync(work / spool.staged)
 
     if folder.manifest.exists():  # It lacks the files that held only other shards' reads.
         listed = json.loads(folder.manifest.read_text("utf-8"))["files"]

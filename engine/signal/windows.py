@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..models.description import Model
-from .scaling import Scaling, scale_signal
+from .scaling import scale_signal
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,26 +45,3 @@ class Windows:
         ):
             samples = -(-frames * model.stride // step) * step
             yield scale_signal(signal[:samples], scaling[0], scaling[1], model.signal.limit)
-
-
-def count_windows(frames: int, model: Model) -> int:
-    overlap = model.overlap // model.stride
-    return -(-max(frames - overlap, 1) // (model.frames - overlap)) if frames else 0
-
-
-def fill_windows(
-    target: Windows, signal: NDArray[np.int16], scaling: Scaling, first: int, model: Model
-) -> None:
-    """Write a read's windows into all rows of `target`, beginning with window number `first`."""
-    hop = model.window - model.overlap
-    rest = signal[scaling.start + first * hop : scaling.end]
-    whole = min(max((len(rest) - model.overlap) // hop, 0), len(target))
-    if whole:
-        target.signal[:whole] = np.ndarray((whole, model.window), np.int16, rest, 0, (2 * hop, 2))
-    target.scaling[:] = scaling.shift, scaling.scale
-    target.frames[:] = model.frames
-    if whole < len(target):
-        tail = rest[whole * hop :]
-        target.signal[whole, : len(tail)] = tail
-        target.signal[whole, len(tail) :] = round(scaling.shift)
-        target.frames[whole] = len(tail) // model.stride

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from ..calls import Barcode
 from ..reads import RunInfo
@@ -47,6 +48,10 @@ class Header:
     command: str
     gpus: str
     contigs: dict[str, int]
+
+    @cached_property
+    def contig_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.contigs)}
 
     def text(self, read_groups: Iterable[str]) -> str:
         """Of read groups with the same id, the first is kept."""

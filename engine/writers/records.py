@@ -1,12 +1,12 @@
-"""A call as SAM, FASTQ or FASTA text. BAM is made from the SAM."""
+"""A call as structured records, and those as BAM, SAM, FASTQ or FASTA."""
 
 import math
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from ...ext.records import bam_record, tag_text
 from ..calls import PHRED_LETTERS, Alignment, Call, Strand
 from ..errors import UsageError
 from ..reads import UNKNOWN_RUN
@@ -18,12 +18,43 @@ FORMATS = ("bam", "sam", "fastq", "fasta")
 HEADER_STYLES = ("tags", "minknow")
 UNMAPPED, REVERSE, SECONDARY, SUPPLEMENTARY = 4, 16, 256, 2048
 
+Tags = list[tuple[str, Any]]
+"""Such as ("qs:f", 9.5). The types are i, f, Z, A, and B for bytes of 0 to 127."""
+
+
+class Record(NamedTuple):
+    name: str
+    sequence: str
+    qualities: bytes
+    tags: Tags
+    flag: int = UNMAPPED
+    contig: str = "*"
+    position: int = -1
+    """From 0."""
+    mapping_quality: int = 0
+    cigar: str = ""
+
+    def bam(self, contig_numbers: Mapping[str, int]) -> bytes:
+        name, sequence, qualities, tags, flag, contig, *place = self
+        number = -1 if flag & UNMAPPED else contig_numbers[contig]
+        return bam_record(name, flag, number, *place, sequence, qualities, tags)
+
+    def sam(self) -> str:
+        place = f"{self.contig}\t{self.position + 1}\t{self.mapping_quality}\t{self.cigar or '*'}"
+        bases = f"{self.sequence or '*'}\t{_letters(self.qualities) or '*'}"
+        return f"{self.name}\t{self.flag}\t{place}\t*\t0\t0\t{bases}\t{tag_text(self.tags)}\n"
+
+
+def _letters(qualities: bytes) -> str:
+    return qualities.translate(PHRED_LETTERS).decode()
+
 
 def _start_time(call: Call) -> str:
     time = (call.source.run or UNKNOWN_RUN).start_time
-    with suppress(OverflowError):
-        time += timedelta(seconds=call.start_seconds)
-    return iso_time(time)
+    try:
+        return iso_time(time + timedelta(0, call.start_seconds))
+    except OverflowError:
+        return iso_time(time)
 
 
 def _integer(value: int) -> int:
@@ -31,44 +62,49 @@ def _integer(value: int) -> int:
     return value if 0 <= value < 2**31 else -1
 
 
+def _moves(call: Strand) -> tuple[str, bytes]:
+    return "mv:B", bytes([call.stride]) + call.moves.tobytes()
+
+
 def move_table(call: Strand) -> str:
-    """The mv tag's type and value."""
-    text = np.full((len(call.moves), 2), ord(","), np.uint8)
-    text[:, 1] = call.moves + ord("0")
-    return f"B:c,{call.stride}{text.tobytes().decode()}"
+    """The mv tag's type and value, as text."""
+    return tag_text([_moves(call)]).removeprefix("mv:")
 
 
-def tags(call: Call, moves: bool) -> str:
-    read = call.source
-    found = [
-        f"qs:f:{call.mean_qscore:g}",
-        f"du:f:{call.seconds(call.signal_end):.9g}",
-        f"ns:i:{call.signal_end}",
-        f"ts:i:{call.signal_start}",
-        f"mx:i:{_integer(read.mux)}",
-        f"ch:i:{_integer(read.channel)}",
-        f"st:Z:{_start_time(call)}",
-        f"rn:i:{-1 if call.parent_id else _integer(read.read_number)}",
-        f"fn:Z:{field(read.path.name if read.path else '')}",
+def _tags(call: Call, moves: bool) -> Tags:
+    read, end = call.source, call.signal_end
+    found: Tags = [
+        ("qs:f", call.mean_qscore),
+        ("du:f", call.seconds(end)),
+        ("ns:i", end),
+        ("ts:i", call.signal_start),
+        ("mx:i", _integer(read.mux)),
+        ("ch:i", _integer(read.channel)),
+        ("st:Z", _start_time(call)),
+        ("rn:i", -1 if call.parent_id else _integer(read.read_number)),
+        ("fn:Z", field(read.path.name if read.path else "")),
     ]
     if read.calibration and math.isfinite(sum(read.calibration)):
         offset, scale = read.calibration
-        found += [f"sm:f:{(call.shift + offset) * scale:.7g}", f"sd:f:{call.scale * scale:.7g}"]
+        found += [
+            ("sm:f", float(f"{(call.shift + offset) * scale:.7g}")),
+            ("sd:f", float(f"{call.scale * scale:.7g}")),
+        ]
     found += [
-        f"sv:Z:{call.scaling}",
-        "dx:i:0",
-        f"RG:Z:{read_group_id(read.run or UNKNOWN_RUN, call.model, call.barcode)}",
-        f"po:Z:{field(read.pore_type)}",
-        f"er:Z:{field(read.end_reason)}",
-        f"me:i:{max(_integer(read.minknow_events), 0)}",
+        ("sv:Z", call.scaling),
+        ("dx:i", 0),
+        ("RG:Z", read_group_id(read.run or UNKNOWN_RUN, call.model, call.barcode)),
+        ("po:Z", field(read.pore_type)),
+        ("er:Z", field(read.end_reason)),
+        ("me:i", max(_integer(read.minknow_events), 0)),
     ]
     if call.parent_id:
-        found += [f"pi:Z:{read_name(call.parent_id)}", f"sp:i:{call.split_offset}"]
+        found += [("pi:Z", read_name(call.parent_id)), ("sp:i", call.split_offset)]
     if call.barcode:
-        found.append(f"BC:Z:{call.barcode.label}")
+        found.append(("BC:Z", call.barcode.label))
     if moves:
-        found.append(f"mv:{move_table(call)}")
-    return "\t".join(found)
+        found.append(_moves(call))
+    return found
 
 
 def _minknow_comment(call: Call) -> str:
@@ -94,31 +130,29 @@ def _clipped_cigar(hit: Alignment, length: int) -> str:
     return hit.cigar.join(clips[::-1] if hit.reverse else clips)
 
 
-def _aligned_lines(call: Call, name: str, qualities: str, call_tags: str) -> str:
+def _aligned(whole: Record, alignments: tuple[Alignment, ...]) -> Iterator[Record]:
     """Every record is soft-clipped, so that the move table holds for each that has a sequence."""
-    parts = [hit for hit in call.alignments if not hit.secondary]
-    length, lines = len(call.sequence), []
-    for number, hit in enumerate(call.alignments):
+    parts, length = [hit for hit in alignments if not hit.secondary], len(whole.sequence)
+    for number, hit in enumerate(alignments):
         flag = REVERSE * hit.reverse + (
             SECONDARY if hit.secondary else SUPPLEMENTARY * (number > 0)
         )
+        bases = whole.sequence, whole.qualities
         if hit.secondary:
-            bases = "*\t*"
+            bases = "", b""
         elif hit.reverse:
-            bases = f"{reverse_complement(call.sequence)}\t{qualities[::-1]}"
-        else:
-            bases = f"{call.sequence}\t{qualities}"
-        own_tags = f"NM:i:{hit.edit_distance}\ttp:A:{'S' if hit.secondary else 'P'}"
-        own_tags += f"\tMD:Z:{hit.differences}"
+            bases = reverse_complement(whole.sequence), whole.qualities[::-1]
+        tags = [
+            *whole.tags,
+            ("NM:i", hit.edit_distance),
+            ("tp:A", "S" if hit.secondary else "P"),
+            ("MD:Z", hit.differences),
+        ]
         if len(parts) > 1 and not hit.secondary:
-            own_tags += "\tSA:Z:" + "".join(
-                _supplement(other, length) for other in parts if other is not hit
-            )
-        place = (
-            f"{hit.contig}\t{hit.start + 1}\t{hit.mapping_quality}\t{_clipped_cigar(hit, length)}"
-        )
-        lines.append(f"{name}\t{flag}\t{place}\t*\t0\t0\t{bases}\t{call_tags}\t{own_tags}\n")
-    return "".join(lines)
+            others = (_supplement(other, length) for other in parts if other is not hit)
+            tags.append(("SA:Z", "".join(others)))
+        place = hit.contig, hit.start, hit.mapping_quality, _clipped_cigar(hit, length)
+        yield Record(whole.name, *bases, tags, flag, *place)
 
 
 def _supplement(hit: Alignment, length: int) -> str:
@@ -156,19 +190,19 @@ class RecordFormat:
     def is_sam(self) -> bool:
         return self.kind in ("bam", "sam")
 
-    def text(self, call: Call) -> str:
+    def encode(self, call: Call, contig_numbers: Mapping[str, int]) -> bytes:
+        """All its records. BAM's are not yet compressed."""
         name = read_name(call.read_id)
-        qualities = call.qualities.translate(PHRED_LETTERS).decode()
+        if self.is_sam:
+            whole = Record(name, call.sequence, call.qualities, _tags(call, self.moves))
+            records = _aligned(whole, call.alignments) if call.alignments else [whole]
+            if self.kind == "bam":
+                return b"".join([record.bam(contig_numbers) for record in records])
+            return "".join(map(Record.sam, records)).encode()
         if self.header_style == "minknow":
             title = f"{name} {_minknow_comment(call)}"
         else:
-            call_tags = tags(call, self.moves)
-            title = f"{name}\t{call_tags}"
-            if self.is_sam and call.alignments:
-                return _aligned_lines(call, name, qualities, call_tags)
-            if self.is_sam:
-                bases = f"{call.sequence or '*'}\t{qualities or '*'}"
-                return f"{name}\t{UNMAPPED}\t*\t0\t0\t*\t*\t0\t0\t{bases}\t{call_tags}\n"
+            title = f"{name}\t{tag_text(_tags(call, self.moves))}"
         if self.kind == "fasta":
-            return f">{title}\n{call.sequence}\n"
-        return f"@{title}\n{call.sequence}\n+\n{qualities}\n"
+            return f">{title}\n{call.sequence}\n".encode()
+        return f"@{title}\n{call.sequence}\n+\n{_letters(call.qualities)}\n".encode()

@@ -2,7 +2,7 @@
 
 from ..calls import Call
 from ..reads import UNKNOWN_RUN
-from .text import cell, read_name
+from .text import cell
 
 COLUMNS = [
     "input_filename",
@@ -43,29 +43,21 @@ def summary_columns(barcoded: bool, aligned: bool) -> list[str]:
     return COLUMNS + BARCODE_COLUMNS * barcoded + ALIGNMENT_COLUMNS * aligned
 
 
-def summary_row(call: Call, passed: bool, batch: int, barcoded: bool, aligned: bool) -> str:
+def summary_row(call: Call, passed: bool, barcoded: bool, aligned: bool) -> tuple[str, str]:
+    """What comes before its `batch_id`, the number of the record's file, and what comes after.
+
+    The call's ids are already fit to be a record's name.
+    """
     read, run = call.source, call.source.run or UNKNOWN_RUN
-    file = cell(read.path.name if read.path else "")
+    file, start = cell(read.path.name if read.path else ""), call.start_seconds
     skipped, duration = call.seconds(call.signal_start), call.seconds(call.signal_end)
     cells: list[object] = [
-        file,
-        batch,
-        read_name(call.parent_id or call.read_id),
-        read_name(call.read_id),
-        cell(run.run_id),
-        read.channel,
-        read.mux,
-        read.minknow_events,
-        f"{call.start_seconds:.5f}",
-        f"{duration:.5f}",
-        "TRUE" if passed else "FALSE",
-        f"{call.start_seconds + skipped:.5f}",
-        len(call.moves),
-        f"{duration - skipped:.5f}",
-        len(call.sequence),
-        f"{call.mean_qscore:.3f}",
-        *map(cell, (read.pore_type, run.experiment_id, run.sample_id, read.end_reason)),
-        file,
+        f"\t{call.parent_id or call.read_id}\t{call.read_id}\t{cell(run.run_id)}\t{read.channel}"
+        f"\t{read.mux}\t{read.minknow_events}\t{start:.5f}\t{duration:.5f}"
+        f"\t{'TRUE' if passed else 'FALSE'}\t{start + skipped:.5f}\t{len(call.moves)}"
+        f"\t{duration - skipped:.5f}\t{len(call.sequence)}\t{call.mean_qscore:.3f}"
+        f"\t{cell(read.pore_type)}\t{cell(run.experiment_id)}\t{cell(run.sample_id)}"
+        f"\t{cell(read.end_reason)}\t{file}"
     ]
     if barcode := call.barcode:
         cells += [barcode.folder, cell(barcode.sample_type or "na"), barcode.name]
@@ -78,4 +70,4 @@ def summary_row(call: Call, passed: bool, batch: int, barcoded: bool, aligned: b
         cells += [hit.mapping_quality, f"{hit.matches / hit.columns:.5f}"]
     elif aligned:
         cells += ["*", -1, -1, "*", 0, -1]
-    return "\t".join(map(str, cells)) + "\n"
+    return f"{file}\t", "\t".join(map(str, cells)) + "\n"

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 # Control characters, Unicode's line breaks, and the undecodable bytes of file names.
 _BREAKING = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_NOT_IN_NAMES, LONGEST_NAME = re.compile(r"[^!#-?A-~]"), 254
 
 
 @lru_cache(4096)
@@ -31,4 +32,10 @@ def file_name(text: str) -> str:
 
 def read_name(read_id: str) -> str:
     """As SAM allows."""
-    return re.sub(r"[^!#-?A-~]", "_", read_id)[:254] or "unknown"
+    return _NOT_IN_NAMES.sub("_", read_id)[:LONGEST_NAME] or "unknown"
+
+
+def are_read_names(ids: list[str]) -> bool:
+    """Whether `read_name` would leave them all as they are."""
+    fitting = all(ids) and max(map(len, ids), default=0) <= LONGEST_NAME
+    return fitting and not _NOT_IN_NAMES.search("".join(ids))

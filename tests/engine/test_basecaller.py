@@ -23,8 +23,9 @@ from catcaller.engine.backends.cuda.driver import Driver
 from catcaller.engine.calls import mean_qscore
 from catcaller.engine.models.chemistry import Chemistry
 from catcaller.engine.settings import Options
+from catcaller.engine.signal.cutting import Cuts
 from catcaller.engine.signal.scaling import Scaling
-from catcaller.engine.signal.windows import Windows, count_windows, fill_windows
+from catcaller.engine.signal.windows import Windows
 from helpers import DATA, EXAMPLE, folder_records, identity, needs_data, write_pod5
 
 
@@ -93,10 +94,11 @@ def test_windows_cover_every_frame_with_the_reads_own_samples(model, random):
     for length in [5, 9, *edges, *random.integers(5, 30_000, 50)]:
         signal = random.integers(1, 999, length + 9).astype(np.int16)
         frames = length // model.stride
-        windows = Windows.empty(count_windows(frames, model), model.window)
+        cuts = Cuts.of([Scaling(4, length + 4, 0.0, 1.0)], np.zeros(1, int), model)
+        windows = Windows.empty(len(cuts), model.window)
         cut = random.integers(len(windows) + 1)
         for rows in (slice(0, cut), slice(cut, None)):
-            fill_windows(windows[rows], signal, Scaling(4, length + 4, 0.0, 1.0), rows.start, model)
+            cuts.fill(windows[rows], signal, rows.start)
         for number, (row, valid) in enumerate(
             zip(windows.signal, windows.frames * model.stride, strict=True)
         ):
@@ -237,6 +239,9 @@ before = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
 with Basecaller(device="cpu") as caller:
     assert list(caller.call([{str(EXAMPLE)!r}, {str(tmp_path)!r}], on_skip=str))
 assert before == (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM))
+assert "onnxruntime" not in sys.modules or not caller.hardware.fused
+with Basecaller(device="cpu", precision="fp32") as caller:
+    assert next(caller.call({str(EXAMPLE)!r}))
 assert "torch" not in sys.modules and os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, env={})

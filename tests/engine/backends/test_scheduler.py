@@ -14,7 +14,9 @@ from catcaller.engine.backends.onnx_cpu import CpuSlot
 from catcaller.engine.backends.scheduler import Scheduler
 from catcaller.engine.decode.decoder import Decoder
 from catcaller.engine.errors import DeviceMemoryError
-from catcaller.engine.pipeline.flow import Called, Pipeline
+from catcaller.engine.pipeline.flow import Pipeline
+from catcaller.engine.pipeline.host import AsCalls, Host
+from catcaller.engine.readers.batch import Batch, Reads
 
 
 class Devices:
@@ -61,10 +63,13 @@ class Devices:
             slots = [partial(self.slot, device) for device in (0, 1, 2)] * 2
             self.scheduler = Scheduler(self.model, slots, batch, Decoder(self.model, 3, 0, pool))
             try:
+                host = Host([self.model], None, AsCalls())
                 outcomes = Pipeline(
-                    lambda read: self.scheduler, lambda call, read: [call], pool
-                ).run(reads)
-                yield (outcome.calls[0] for outcome in outcomes if isinstance(outcome, Called))
+                    lambda batch: (0, self.scheduler),
+                    lambda method, *arguments: pool.submit(method, host, *arguments),
+                    4,
+                ).run(Batch(Reads.of([read])) for read in reads)
+                yield (call for _, called in outcomes for call in called.output or ())
             finally:
                 self.scheduler.close()
 

@@ -5,10 +5,10 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from catcaller.engine import Basecaller, Read, RunInfo, Skipped, SkippedInput, open_reads
+from catcaller.engine import Basecaller, Read, RunInfo, SkippedInput, open_reads
 from catcaller.engine.models.chemistry import Suitability, detect_chemistry
-from catcaller.engine.pipeline.flow import Called
-from catcaller.engine.readers import Part, ReaderProcess, base
+from catcaller.engine.readers import Part, Readers
+from catcaller.engine.readers.file_reader import FileReader
 from helpers import DATA, catcaller, needs_data, random_dna, read_id, write_pod5
 
 UNNAMED = {"context_tags": {}}
@@ -31,9 +31,12 @@ def clear(signal_of):
 
 
 def verdicts(caller, part, wanted=None):
-    with ReaderProcess(wanted) as reader:
-        outcomes = caller.outcomes(reader.read([part]))
-        return [isinstance(each, Called) for each in outcomes if isinstance(each, Called | Skipped)]
+    with Readers(wanted) as reader:
+        return [
+            verdict
+            for batch, called in caller.outcomes(reader.read([part]), None)
+            for verdict in [True] * called.counts.called_reads + [False] * len(batch.skipped)
+        ]
 
 
 @pytest.mark.parametrize(
@@ -95,14 +98,14 @@ def test_the_signal_picks_among_a_tiers_models(model, tmp_path, monkeypatch, cle
 
 def test_a_crash_while_sampling_costs_no_read(tmp_path, long_signal, monkeypatch):
     path = write_pod5(tmp_path / "a.pod5", [np.tile(long_signal, 20)] * 3, **UNNAMED)
-    receive, kills = ReaderProcess._receive, []
+    ask, kills = Readers._ask, []
 
-    def dying(reader):
-        if (message := receive(reader)) == base.SAMPLING:
-            kills.append(reader._process.kill())
-        return message
+    def dying(readers, method, subject):
+        if method is FileReader.samples:
+            kills.append([worker.process.kill() for worker in readers._workers._all])
+        return ask(readers, method, subject)
 
-    monkeypatch.setattr(ReaderProcess, "_receive", dying)
+    monkeypatch.setattr(Readers, "_ask", dying)
     assert [read.read_id for read in open_reads(path)] == [read_id(n) for n in range(3)]
     assert len(kills) == 1
 

@@ -8,9 +8,11 @@ import h5py
 import numpy as np
 import pyslow5
 import pytest
-from catcaller.engine import InputError, Read, Skipped, open_reads
+from catcaller.engine import InputError, open_reads
 from catcaller.engine.models.chemistry import Suitability, detect_chemistry
-from catcaller.engine.readers import Opened, Part, ReaderProcess, find_parts, process
+from catcaller.engine.readers import Part, Readers, find_parts, pool
+from catcaller.engine.support.workers import Workers
+from fragile_reader import Fragile
 from helpers import DATA, needs_data, read_id, write_pod5
 
 FORMATS = (
@@ -22,15 +24,14 @@ FORMATS = (
 
 @pytest.fixture(scope="module")
 def reader():
-    with ReaderProcess() as shared:
+    with Readers() as shared:
         yield shared
 
 
-def read_all(reader, path):
-    items = list(reader.read([Part(path)]))
-    return [item for item in items if isinstance(item, Read)], [
-        item for item in items if isinstance(item, Skipped)
-    ]
+def read_all(reader, *parts):
+    batches = list(reader.read([part if isinstance(part, Part) else Part(part) for part in parts]))
+    reads = [read for batch in batches for read in batch.reads.unpacked()]
+    return reads, [skipped for batch in batches for skipped in batch.skipped]
 
 
 @needs_data
@@ -68,7 +69,7 @@ def test_sample_files_give_their_listed_values(row, reader):
 @needs_data
 def test_damaged_copies_lose_no_read_silently(tmp_path, reader, monkeypatch):
     """Set CATCALLER_DAMAGED_COPIES for a longer run."""
-    monkeypatch.setattr(process, "STALL_SECONDS", 10)
+    monkeypatch.setattr(pool, "STALL_SECONDS", 10)
     random = np.random.default_rng(0)
     rows = [row for row in FORMATS if row["signal_md5"] != "-" and int(row["samples"]) < 400_000]
     for number in range(int(os.environ.get("CATCALLER_DAMAGED_COPIES", 100))):
@@ -90,27 +91,57 @@ def test_damaged_copies_lose_no_read_silently(tmp_path, reader, monkeypatch):
         path.unlink()
 
 
-@pytest.mark.parametrize(("fault", "word"), [(signal.SIGSEGV, "crashed"), (signal.SIGSTOP, "hung")])
-def test_a_reader_that_dies_or_hangs_costs_one_named_read(
-    tmp_path, random, monkeypatch, fault, word
+@pytest.mark.parametrize(
+    ("fault", "word", "places", "lost"),
+    [
+        (signal.SIGSEGV, "crashed", [2], [(2, 1)]),
+        (signal.SIGSTOP, "hung", [0], [(0, 1)]),
+        (signal.SIGSEGV, "crashed", [0, 2, 3], [(0, 1), (2, 1), (3, 3)]),
+    ],
+)
+def test_a_reader_that_dies_or_hangs_costs_named_reads(
+    tmp_path, random, monkeypatch, fault, word, places, lost
 ):
-    big = write_pod5(tmp_path / "a.pod5", random.integers(0, 999, (6, 1_000_000)))
-    small = write_pod5(tmp_path / "b.pod5", [np.arange(10)], first_id=6)
-    items = []
-    with ReaderProcess() as reader:
-        for item in reader.read([Part(big), Part(small)]):
-            if isinstance(item, Opened) and item.part.path == big:
-                os.kill(reader._process.pid, fault)
-                monkeypatch.setattr(process, "STALL_SECONDS", 0.5)
-            elif isinstance(item, Skipped):
-                monkeypatch.undo()
-            items.append(item)
-    (skipped,) = [item for item in items if isinstance(item, Skipped)]
-    assert (skipped.path, skipped.index, skipped.reads) == (big, 0, 1)
-    assert word in skipped.reason
-    assert [item.read_id for item in items if isinstance(item, Read)] == [
-        read_id(n) for n in range(1, 7)
+    first = write_pod5(tmp_path / "a.pod5", random.integers(0, 999, (6, 1000)))
+    second = write_pod5(tmp_path / "b.pod5", [np.arange(10)], first_id=6)
+    monkeypatch.setattr(pool, "STALL_SECONDS", 4 if word == "hung" else 120)
+    monkeypatch.setattr(
+        pool, "Workers", lambda _, count: Workers(Fragile(fault, places, None, 10**6), count)
+    )
+    with Readers() as reader:
+        reads, skipped = read_all(reader, first, second)
+    assert [(each.path, each.index, each.reads) for each in skipped] == [
+        (first, *at) for at in lost
     ]
+    assert all(word in each.reason for each in skipped)
+    gone = {index + n for index, count in lost for n in range(count)}
+    assert [read.read_id for read in reads] == [read_id(n) for n in range(7) if n not in gone]
+
+
+def test_a_reader_that_is_killed_in_passing_costs_nothing(tmp_path, random):
+    path = write_pod5(tmp_path / "a.pod5", random.integers(0, 999, (6, 1000)))
+    with Readers() as reader:
+        assert reader.survey(path).reads == 6
+        for worker in reader._workers._all:
+            worker.process.kill()
+        reads, skipped = read_all(reader, path)
+    assert ([read.index for read in reads], skipped) == ([*range(6)], [])
+
+
+@pytest.mark.parametrize("batch_samples", [5000, 300_000])
+def test_several_readers_give_every_read_once_and_in_order(tmp_path, random, batch_samples):
+    signals = [random.integers(0, 999, size) for size in random.integers(0, 200, 150) ** 2]
+    for first, stop in ((0, 100), (100, 101), (101, 150)):
+        write_pod5(tmp_path / f"{first:03}.pod5", signals[first:stop], first)
+    parts = find_parts(tmp_path)
+    with Readers(None, 2, batch_samples) as readers:
+        batches = list(readers.read(parts))
+    reads = [read for batch in batches for read in batch.reads.unpacked()]
+    assert [read.read_id for read in reads] == [read_id(n) for n in range(150)]
+    assert all(np.array_equal(read.signal, true) for read, true in zip(reads, signals, strict=True))
+    assert max(len(batch.reads.signal) for batch in batches) < batch_samples + 40_000
+    assert [batch.part for batch in batches if batch.is_last] == parts
+    assert sum(batch.size for batch in batches) == pytest.approx(sum(part.size for part in parts))
 
 
 def test_a_file_still_being_written_is_named_with_a_remedy(tmp_path, reader):
@@ -139,7 +170,7 @@ def test_folders_are_searched_through_links_and_each_file_is_found_once(tmp_path
     skipped = []
     reads = open_reads([first.parent, first], on_skip=skipped.append)
     assert [read.read_id for read in reads] == [read_id(0), read_id(1)]
-    assert [item.path.name for item in skipped] == ["z.pod5"]
+    assert [item.path.name for item in skipped] == ["self", "z.pod5"]
 
 
 def test_missing_or_empty_input_is_an_error(tmp_path):
@@ -201,13 +232,11 @@ def test_reading_a_pod5_file_does_not_keep_it_in_memory(tmp_path, random):
         path = write_pod5(
             tmp_path / f"{reads}.pod5", (random.integers(0, 999, 50_000) for _ in range(reads))
         )
-        with ReaderProcess() as reader:
-            assert sum(isinstance(item, Read) for item in reader.read([Part(path)])) == reads
+        with Readers() as reader:
+            assert sum(len(batch.reads) for batch in reader.read([Part(path)])) == reads
+            (worker,) = reader._workers._all
             return int(
-                Path(f"/proc/{reader._process.pid}/status")
-                .read_text()
-                .split("VmHWM:")[1]
-                .split()[0]
+                Path(f"/proc/{worker.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
             )
 
     # The larger file has 100 MB more.
@@ -229,7 +258,7 @@ def test_slow5_is_read_from_any_record_and_past_a_damaged_one(tmp_path, reader, 
         }
         file.write_record(scaling | own)
     file.close()
-    reads = [item for item in reader.read([Part(path, 7, 38)]) if isinstance(item, Read)]
+    reads = read_all(reader, Part(path, 7, 38))[0]
     np.testing.assert_array_equal([read.signal for read in reads], signals[7:38])
     data = bytearray(path.read_bytes())
     data[len(data) // 3 : len(data) // 3 + 50] = b"x" * 50

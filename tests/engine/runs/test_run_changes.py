@@ -22,7 +22,7 @@ from catcaller.engine import (
     UsageError,
     basecall_run,
 )
-from catcaller.engine.readers import ReaderProcess, find_parts
+from catcaller.engine.readers import find_parts
 from catcaller.engine.runs import watch
 from catcaller.engine.runs.job import Hooks
 from catcaller.engine.runs.stream import call_to_stream
@@ -89,10 +89,14 @@ def test_a_read_that_failed_is_tried_again_and_does_not_hide_its_copy(
     path = write("in/a.pod5", 0, 3)
     outcomes = caller.outcomes
 
-    def failing(items, cancel):
-        for item in items:
-            lost = getattr(item, "read_id", None) == read_id(1) and item.path == path
-            yield from outcomes([Skipped(item.path, "no space", None, 1, 1) if lost else item])
+    def losing_one(batch):
+        if batch.reads.path == path and read_id(1) in batch.reads.ids:
+            batch.reads = batch.reads.without([batch.reads.ids.index(read_id(1))])
+            batch.skipped.append(Skipped(path, "no space", None, 1, 1))
+        return batch
+
+    def failing(batches, *rest):
+        return outcomes(map(losing_one, batches), *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(caller, "outcomes", failing)
@@ -186,8 +190,7 @@ def test_listed_reads_that_are_not_in_the_input_are_pointed_out(write, run, capl
 def test_a_file_that_grows_under_a_stream_is_named(write, caller):
     parts = find_parts(write("a.pod5", 0, 1))
     write("a.pod5", 0, 2)
-    with ReaderProcess() as reader:
-        _, (skipped,) = call_to_stream(caller, reader, parts, BytesIO(), FASTA, Hooks(), False)
+    _, (skipped,) = call_to_stream(caller, parts, BytesIO(), FASTA, Hooks(), False)
     assert "changed during the run" in skipped.reason
 
 

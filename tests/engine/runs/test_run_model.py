@@ -10,12 +10,14 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from threading import Event
 
 import pod5
 import pytest
 from catcaller.engine import (
+    Basecaller,
     Cancelled,
     InputError,
     Job,
@@ -24,7 +26,7 @@ from catcaller.engine import (
     basecall_run,
     open_reads,
 )
-from catcaller.engine.readers import ReaderProcess
+from catcaller.engine.readers import Readers
 from catcaller.engine.runs import plan, shard, spools, watch
 from helpers import folder_records, read_id, summary_rows, write_pod5
 from hypothesis import HealthCheck, Phase, seed, settings
@@ -44,24 +46,11 @@ class Killed(BaseException):
     pass
 
 
-class KeptReader(ReaderProcess):
+class KeptReaders(Readers):
     """One real reader for all attempts, since starting it takes longer than all the rest."""
 
-    kept = None
-
-    def __new__(cls, wanted=None):
-        if cls.kept is None:
-            cls.kept = super().__new__(cls)
-            ReaderProcess.__init__(cls.kept)
-        return cls.kept
-
-    def __init__(self, wanted=None):
-        pass
-
     def __exit__(self, *exception):
-        if self._parts:  # It was left in the middle of a file.
-            self.close()
-            KeptReader.kept = None
+        pass
 
 
 @dataclass
@@ -102,10 +91,12 @@ def contents(tmp_path_factory, long_signal, caller):
 
 
 def test_a_run_holds_its_inputs_reads_or_names_what_it_lacks(
-    contents, caller, tmp_path, monkeypatch
+    contents, caller, tmp_path, monkeypatch, request
 ):
-    for module in (shard, plan):
-        monkeypatch.setattr(module, "ReaderProcess", KeptReader)
+    readers = KeptReaders(batch_samples=1000)
+    request.addfinalizer(partial(Readers.__exit__, readers))
+    monkeypatch.setattr(plan, "Readers", lambda: readers)
+    monkeypatch.setattr(Basecaller, "readers", lambda *_: readers)
     monkeypatch.setattr(shard, "COMMIT_SECONDS", 0.002)
     monkeypatch.setattr(spools, "RECORDS_A_FILE", 3)
     monkeypatch.setattr(watch, "POLL_SECONDS", 0.001)
@@ -270,20 +261,16 @@ def test_a_run_holds_its_inputs_reads_or_names_what_it_lacks(
                 assert (self.root / "out/manifest.json").exists() or not self.input()
                 shutil.rmtree(self.root)
 
-    try:
-        run_state_machine_as_test(
-            seed(14)(Project),
-            settings=settings(
-                max_examples=SEQUENCES,
-                stateful_step_count=12,
-                deadline=None,
-                database=None,
-                phases=[Phase.generate],
-                suppress_health_check=list(HealthCheck),
-            ),
-        )
-    finally:
-        KeptReader().close()
-        KeptReader.kept = None
+    run_state_machine_as_test(
+        seed(14)(Project),
+        settings=settings(
+            max_examples=SEQUENCES,
+            stateful_step_count=12,
+            deadline=None,
+            database=None,
+            phases=[Phase.generate],
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
     print(dict(seen))
     assert min(seen["complete"], seen["skipped_input"], seen["killed"]) > 0
