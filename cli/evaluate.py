@@ -13,14 +13,17 @@ def evaluate(
         list[Path],
         Argument(help="Call sets to compare: FASTA, FASTQ, SAM or BAM files, or run folders."),
     ],
-    reference: Annotated[Path, Option(help="The true sequence, as FASTA.")],
+    reference: Annotated[Path, Option(metavar="FILE", help="The true sequence, as FASTA.")],
     reads: Annotated[
-        int, Option(min=0, help="How many reads went in; those without a call score 0.")
+        int,
+        Option(min=0, metavar="N", help="How many reads went in; those without a call score 0."),
     ] = 0,
     json_file: Annotated[
-        Path | None, Option("--json", help="Write all figures to this file.")
+        Path | None, Option("--json", metavar="FILE", help="Write all figures to this file.")
     ] = None,
-    plots: Annotated[Path | None, Option(help="Write plots to this HTML page.")] = None,
+    plots: Annotated[
+        Path | None, Option(metavar="FILE", help="Write plots to this HTML page.")
+    ] = None,
 ) -> None:
     """Measure the accuracy of calls against a reference."""
     from ..analysis.evaluate import evaluate_files

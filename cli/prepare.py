@@ -14,26 +14,34 @@ def prepare(
     inputs: Annotated[
         list[Path], Argument(help="Signal files and folders, or one folder of Bonito's arrays.")
     ],
-    output: Annotated[Path, Option("-o", "--output", help="The dataset folder to make.")],
-    reference: Annotated[Path | None, Option(help="The true sequence, as FASTA.")] = None,
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="FOLDER", help="The dataset folder to make.")
+    ],
+    reference: Annotated[
+        Path | None, Option(metavar="FILE", help="The true sequence, as FASTA.")
+    ] = None,
     calls: Annotated[
         Path | None,
-        Option(help="Calls of the reads, as FASTA, FASTQ or BAM. Without them, the model calls."),
+        Option(
+            metavar="FILE",
+            help="Calls of the reads, as FASTA, FASTQ or BAM. Without them, the model calls.",
+        ),
     ] = None,
     model: Annotated[
         str,
         Option(
             "-m",
             "--model",
+            metavar="MODEL",
             help="The model that calls. It also gives the levels, if no pore table does.",
         ),
     ] = "fast",
     pore_table: Annotated[
-        Path | None, Option(help="A table of the current that each k-mer gives.")
+        Path | None, Option(metavar="FILE", help="A table of the current that each k-mer gives.")
     ] = None,
     min_identity: Annotated[
         float,
-        Option(min=0, max=1, help="The least identity of an alignment that is used."),
+        Option(min=0, max=1, metavar="X", help="The least identity of an alignment that is used."),
     ] = 0.72,
     compact: Annotated[
         bool, Option("--compact", help="Store 8-bit signal, at under half the size.")
@@ -43,7 +51,7 @@ def prepare(
     ] = False,
     chemistry: Annotated[
         str | None,
-        Option(metavar="PORE:HZ:SPEED", help="What Bonito's arrays are of, as in r9.4.1:4000:450."),
+        Option(metavar="TEXT", help="Of Bonito's arrays, as PORE:HZ:SPEED: r9.4.1:4000:450."),
     ] = None,
     threads: options.Threads = 0,
 ) -> None:

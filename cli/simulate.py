@@ -16,6 +16,7 @@ def simulate(
         Option(
             "-o",
             "--output",
+            metavar="PATH",
             help="A folder for simulated reads, or a .npz file for the signal model itself.",
         ),
     ],
@@ -26,24 +27,35 @@ def simulate(
         ),
     ] = None,
     pore_table: Annotated[
-        Path | None, Option(help="Take the levels from this table; datasets then refine it.")
+        Path | None,
+        Option(metavar="FILE", help="Take the levels from this table; datasets then refine it."),
     ] = None,
     chemistry: Annotated[
         str | None,
-        Option(metavar="PORE:HZ:SPEED", help="What to simulate, as in r10.4.1:5000:400."),
+        Option(metavar="TEXT", help="What to simulate, as PORE:HZ:SPEED: r10.4.1:5000:400."),
     ] = None,
     reference: Annotated[
-        Path | None, Option(help="Draw reads from this FASTA file instead of at random.")
+        Path | None,
+        Option(metavar="FILE", help="Draw reads from this FASTA file instead of at random."),
     ] = None,
-    reads: Annotated[int, Option("-n", "--reads", help="How many reads to write.")] = 100,
-    length: Annotated[int, Option(help="The mean read length in bases.")] = 3000,
+    reads: Annotated[
+        int, Option("-n", "--reads", metavar="N", help="How many reads to write.")
+    ] = 100,
+    length: Annotated[int, Option(metavar="N", help="The mean read length in bases.")] = 3000,
     dataset_samples: Annotated[
         float,
-        Option(min=0, max=1e12, help="Write a labelled dataset of this many samples, not reads."),
+        Option(
+            min=0, metavar="N", help="Write a labelled dataset of this many samples, not reads."
+        ),
     ] = 0,
-    seed: Annotated[int, Option(min=0, help="The same seed gives the same signal.")] = 0,
+    seed: Annotated[
+        int, Option(min=0, metavar="N", help="The same seed gives the same signal.")
+    ] = 0,
     steps: Annotated[
-        int, Option(min=1, help="The most training steps in a fit; 2,000 take about a minute.")
+        int,
+        Option(
+            min=1, metavar="N", help="The most training steps in a fit; 2,000 take about a minute."
+        ),
     ] = 3000,
     threads: options.Threads = 0,
 ) -> None:

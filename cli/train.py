@@ -14,23 +14,35 @@ def train(
     sources: Annotated[
         list[Path], Argument(help="Datasets, and signal models (.npz) to simulate from.")
     ],
-    output: Annotated[Path, Option("-o", "--output", help="The run folder to make, or to resume.")],
+    output: Annotated[
+        Path,
+        Option("-o", "--output", metavar="FOLDER", help="The run folder to make, or to resume."),
+    ],
     preset: Annotated[
-        str | None, Option(help="paper, fast or hac; fast unless --init is given.")
+        str | None, Option(metavar="NAME", help="paper, fast or hac; fast unless --init is given.")
     ] = None,
     init: Annotated[str | None, Option(metavar="MODEL", help="Fine-tune this model.")] = None,
     recipe_file: Annotated[
-        Path | None, Option("--recipe", help="A TOML file of settings. Options override it.")
+        Path | None,
+        Option("--recipe", metavar="FILE", help="A TOML file of settings. Options override it."),
     ] = None,
-    steps: Annotated[int | None, Option(help="The budget in steps.")] = None,
-    minutes: Annotated[float | None, Option(help="The budget in minutes.")] = None,
-    batch: Annotated[int | None, Option(help="Windows a step, over all processes.")] = None,
-    learning_rate: Annotated[float | None, Option(help="The peak learning rate.")] = None,
-    seed: Annotated[int | None, Option(min=0, help="Of the first weights and the batches.")] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="The budget in steps.")] = None,
+    minutes: Annotated[float | None, Option(metavar="X", help="The budget in minutes.")] = None,
+    batch: Annotated[
+        int | None, Option(metavar="N", help="Windows a step, over all processes.")
+    ] = None,
+    learning_rate: Annotated[
+        float | None, Option(metavar="X", help="The peak learning rate.")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(min=0, metavar="N", help="Of the first weights and the batches.")
+    ] = None,
     compile_network: Annotated[
         bool, Option("--compile", help="Use torch.compile: a minute to start, then faster.")
     ] = False,
-    device: Annotated[str, Option("-x", "--device", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Annotated[
+        str, Option("-x", "--device", metavar="DEVICE", help="auto, cpu, cuda or cuda:N.")
+    ] = "auto",
     threads: options.Threads = 0,
 ) -> None:
     """Train a model, or fine-tune one."""

@@ -17,6 +17,8 @@ from .simulation.fit import fit_signal_model
 from .simulation.signal_model import SignalModel
 from .simulation.writing import write_simulated_dataset, write_simulated_reads
 
+MAX_DATASET_SAMPLES = 10**12
+
 
 def simulate(
     sources: Sequence[Path],
@@ -36,6 +38,8 @@ def simulate(
     """Writes the signal model itself if `output` ends in .npz, and else a dataset or reads."""
     if threads:
         torch.set_num_threads(Settings(threads=threads).cores)
+    if not 0 <= dataset_samples <= MAX_DATASET_SAMPLES:
+        raise UsageError(f"a simulated dataset has at most {MAX_DATASET_SAMPLES:,} samples")
     if output.suffix == ".npz" and output.exists():
         raise OutputError(f"{output} already exists: choose another name, or remove it")
     stored = next(filter(Path.is_file, sources), None)

@@ -14,6 +14,7 @@ from catcaller.engine import Basecaller, OutputError, open_reads
 from catcaller.engine.models.description import Model
 from catcaller.training.fit import trainer
 from catcaller.training.fit.checkpoints import Checkpoint
+from catcaller.training.simulation import learned
 from helpers import EXAMPLE, ROOT, TINY, catcaller, identity, in_process, tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -98,7 +99,9 @@ def test_two_processes_give_the_update_of_one(lab, tmp_path):
 
 
 @pytest.fixture
-def briefly(tmp_path_factory):
+def briefly(tmp_path_factory, monkeypatch):
+    """The usual validation and stock of simulated reads are sized for long runs."""
+    monkeypatch.setitem(learned.STREAMS, "cpu", 8)
     (path := tmp_path_factory.mktemp("recipe") / "brief.toml").write_text("validation_windows = 8")
     return "--init", "fast", "--steps", 2, "--batch", 2, "--recipe", path
 

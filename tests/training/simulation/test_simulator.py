@@ -50,7 +50,8 @@ def test_a_fitted_model_recovers_the_pore(lab, fitted, tmp_path):
         assert measure(drawn) == pytest.approx(measure(real), rel=0.15)
 
 
-def test_a_model_trained_on_it_alone_calls_the_real_reads(lab, fitted, tmp_path):
+def test_a_model_trained_on_it_alone_calls_the_real_reads(lab, fitted, tmp_path, monkeypatch):
+    monkeypatch.setitem(learned.STREAMS, "cpu", 151 * 8)  # One stock, with none left over.
     recipe = tiny(lab, steps=150, weights={"data": 0.0001})
     assert trainer.train([fitted, lab / "data"], tmp_path, recipe).identity > 65
 
