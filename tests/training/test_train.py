@@ -106,9 +106,7 @@ def briefly(tmp_path_factory, monkeypatch):
     return "--init", "fast", "--steps", 2, "--batch", 2, "--recipe", path
 
 
-def test_fine_tuning_starts_from_the_model_and_replays_it(
-    model, tmp_path, example_reads, caller, briefly
-):
+def test_fine_tuning_starts_from_the_model_and_replays_it(model, tmp_path, example_reads, briefly):
     in_process("train", ROOT / "tests/released/0.1.0/dataset", *briefly, "-o", tmp_path / "run")
     own, replay = Checkpoint.load(tmp_path / "run/checkpoint.pt").sources
     assert (replay["name"], replay["weight"]) == (
@@ -116,17 +114,16 @@ def test_fine_tuning_starts_from_the_model_and_replays_it(
         pytest.approx(3 * own["weight"], abs=0.01),
     )
     in_process("export", tmp_path / "run", "-o", tmp_path / "model")
-    with Basecaller(tmp_path / "model", device="cpu") as tuned:
-        assert tuned.models[0].graph != model.graph
-        assert tuned.models[0].pore_files() == model.pore_files()
-        assert len(model.pore_files()) == 2
-        assert (
-            identity(
-                next(tuned.call(example_reads[0])).sequence,
-                next(caller.call(example_reads[0])).sequence,
-            )
-            > 0.97
-        )
+    tuned = Model.load(tmp_path / "model")
+    assert tuned.graph != model.graph
+    assert tuned.pore_files() == model.pore_files()
+    assert len(model.pore_files()) == 2
+    sequences = []
+    for each in (tuned, model):
+        # INT8's rounding alone would make the two differ by more than the training does.
+        with Basecaller(each.path, device="cpu", precision="fp32", threads=1) as caller:
+            sequences.append(next(caller.call(example_reads[0])).sequence)
+    assert identity(*sequences) > 0.97
 
 
 def test_another_pore_is_not_mixed_with_the_models_replay(lab, tmp_path, briefly):
