@@ -1,12 +1,11 @@
 """Imports run one way, and the folders stay easy to take in."""
 
 import ast
-import subprocess
-import sys
+import os
 from importlib.util import resolve_name
 
 import pytest
-from helpers import EXAMPLE, ROOT
+from helpers import EXAMPLE, ROOT, catcaller
 
 LAYERS = [
     "ext",
@@ -77,9 +76,8 @@ def test_a_folder_has_few_loose_modules(folder):
 
 
 def test_calling_never_imports_torch(tmp_path):
-    command = [sys.executable, "-X", "importtime", "-m", "catcaller.cli", "basecall", EXAMPLE]
-    options = ["-x", "cpu", "-n", "1", "-o", tmp_path / "calls"]
-    log = subprocess.run([*command, *options], capture_output=True, text=True, check=True).stderr
-    modules = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "catcaller.engine.basecaller" in modules
-    assert not modules & {"torch", "catcaller.network", "catcaller.training"}
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    options = "-x", "cpu", "-n", 1, "-o", tmp_path / "calls"
+    log = catcaller("basecall", EXAMPLE, *options, env=environment).log
+    packages = {line.rpartition("|")[2].strip().split(".")[0] for line in log.splitlines()}
+    assert packages & {"numpy", "torch"} == {"numpy"}

@@ -151,5 +151,6 @@ def test_split_calls_label_their_parent(caller, signal_of, truths, tmp_path, sty
     reads = write_pod5(tmp_path / "reads.pod5", [signal])
     calls = list(caller.call(open_reads(reads)))
     assert len(calls) == 2
-    text = "".join(map(RecordFormat("fastq", header_style=style).text, calls))
+    records = RecordFormat("fastq", header_style=style)
+    text = b"".join(records.encode(call, {}) for call in calls).decode()
     assert labelled_bases(tmp_path / "split", reads, text) > 1500
