@@ -98,7 +98,8 @@ def _card(model: OntModel, origin: str, parameters: int) -> str:
         f"# {model.name}\n\n| | |\n| --- | --- |\n| For | {model.suitability} |\n"
         f"| Network | {len(layers.backwards)} LSTMs of size {layers.size}, stride {layers.stride}, "
         f"CRF head with a history of {layers.history}, {parameters:,} parameters |\n"
-        f"| Precision | {model.precision.upper()} |\n| Converted from | {origin} |\n\n"
+        f"| Converted from | {origin} |\n\n"
+        f"CATCaller runs `{WEIGHTS}`. `{GRAPH}` is the same network, for other programs.\n\n"
         "Converting a model does not change its licence. Oxford Nanopore Technologies licenses its "
         "models for research only.\n"
     )
@@ -114,7 +115,7 @@ def export_ont(source: Path | OntModel, output: Path, precision: str, name: str 
     listed, bonito = read_config(model.config)[1], is_bonito(model.path)
     tensors = bonito_tensors(model.path, listed) if bonito else model.tensors()
     graph = lstm_graph(model.layers, arrange_weights(listed, tensors))
-    table = {"format_version": CONVERTED_FORMAT_VERSION, "name": model.name, "precision": precision}
+    table = {"format_version": CONVERTED_FORMAT_VERSION, "name": model.name}
     with building_folder(output) as folder:
         contiguous = {key: np.ascontiguousarray(values) for key, values in tensors.items()}
         save_file(contiguous, folder / WEIGHTS)
@@ -122,13 +123,13 @@ def export_ont(source: Path | OntModel, output: Path, precision: str, name: str 
         (folder / DESCRIPTION).write_text(tomli_w.dumps(table | {"ont": model.config}), "utf-8")
         converted = Model.load(folder)
         assert isinstance(converted, OntModel)
-        CpuSlot(converted, converted.graph)  # Which checks that it loads and runs.
+        CpuSlot(converted, (folder / GRAPH).read_bytes())  # Which checks that it loads and runs.
         if runs_fused(converted) and (usable := usable_instruction_sets()):
             try:
                 distance = check_fused(converted, usable[0])
-                logger.info("the fused INT8 kernel is within %.1e of the graph", distance)
+                logger.info("the fused INT8 kernel is within %.1e of FP32", distance)
             except ModelError:
-                logger.warning("INT8 is too far from the graph, so CPUs will run the graph")
+                logger.warning("INT8 is too far from FP32, so CPUs will run the graph")
         origin = "a Bonito training folder" if bonito else "a Dorado model"
         parameters = sum(values.size for values in tensors.values())
         (folder / CARD).write_text(_card(converted, origin, parameters), "utf-8")

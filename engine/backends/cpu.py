@@ -4,10 +4,12 @@ import logging
 from contextlib import nullcontext
 from dataclasses import replace
 
+from ..decode.search import posterior_of
 from ..errors import DeviceError, ModelError
 from ..models.catalogue import SHIPPED, find_models
 from ..models.description import WEIGHTS, Model
 from ..models.ont import OntModel
+from ..models.ont.forward import scores_of
 from ..settings import Settings
 from .int8 import INSTRUCTION_SETS, LstmSlot, fused_slot, runs_fused, usable_instruction_sets
 from .onnx_cpu import BATCH_WINDOWS, CpuSlot
@@ -25,11 +27,13 @@ LSTM_PROBE_FRAMES = 128
 
 
 def check_fused(model: Model, instruction_set: str) -> float:
-    """How far the kernel's posteriors are from the graph's, if they are near enough."""
+    """How far the kernel's posteriors are from FP32's, if they are near enough."""
     signal = probe_windows(model, 1).scaled()
     if isinstance(model, OntModel):
         signal = signal[:, : LSTM_PROBE_FRAMES * model.stride]
-    expected = CpuSlot(model, model.graph).posterior(signal)
+        expected = posterior_of(scores_of(model.layers, model.weights(), signal[0])[None])
+    else:
+        expected = CpuSlot(model, model.graph).posterior(signal)
     posterior = fused_slot(model, instruction_set).posterior(signal)
     distance = distance_between(posterior, expected) if posterior.shape == expected.shape else 1
     if not distance <= MAX_DISTANCE:

@@ -66,7 +66,7 @@ class Model:
             if "ont" in table:
                 from .ont.folder import describe
 
-                return describe(path, table["name"], table["ont"], table["precision"], True)
+                return describe(path, table["name"], table["ont"], converted=True)
             sizes = ("stride", "window", "overlap", "length_step", "scores_per_frame")
             plain = ("name", "tier", "precision", "head", "network", "training")
             values: dict[str, Any] = {key: table[key] for key in plain}

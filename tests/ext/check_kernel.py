@@ -15,6 +15,7 @@ import subprocess
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
@@ -22,6 +23,7 @@ import pytest
 
 PACKING = "engine/backends/int8"
 RANDOM_SHAPES = 40
+LSTMS = 5
 
 
 def random_networks():
@@ -50,13 +52,25 @@ def shipped_networks():
         yield tier, dict(model.network), load_file(model.path / WEIGHTS)
 
 
+def random_lstms():
+    from catcaller.engine.models.catalogue import find_models
+    from ont_helpers import R9_NAME, write_dorado
+
+    for number, config in enumerate(
+        runpy.run_path("tests/engine/backends/test_lstm.py")["CONFIGS"]
+    ):
+        with TemporaryDirectory() as scratch:
+            (model,) = find_models(write_dorado(Path(scratch, R9_NAME), config))
+            yield f"lstm{number}", model.layers, model.weights()
+
+
 def digest(posterior):
     assert np.isfinite(posterior).all()
     return posterior.shape, hashlib.md5(posterior).hexdigest()
 
 
 def dump(folder):
-    from catcaller.engine.backends.int8 import layout, load_kernel
+    from catcaller.engine.backends.int8 import layout, load_kernel, lstm
 
     kernel, random = load_kernel("avx2"), np.random.default_rng(0)
     folder.mkdir(parents=True, exist_ok=True)
@@ -66,6 +80,12 @@ def dump(folder):
         signals = [random.normal(size=steps * step).astype(np.float32) for steps in (1, 2, 5)]
         windows = [(signal, digest(fused.posterior(signal))) for signal in signals]
         (folder / name).write_bytes(pickle.dumps((network, weights, windows)))
+    for name, layers, weights in random_lstms():
+        fused = kernel.LstmNetwork(lstm.pack_lstm(layers, weights, kernel))
+        lengths = [1, 16, 17, *random.integers(1, 20, 30)]
+        signals = [random.normal(size=n * layers.stride).astype(np.float32) for n in lengths]
+        digests = list(map(digest, fused.posteriors(signals)))
+        (folder / name).write_bytes(pickle.dumps((layers, weights, signals, digests)))
 
 
 def build(folder, sets, *compiler):
@@ -75,6 +95,10 @@ def build(folder, sets, *compiler):
         extensions = runpy.run_path("setup.py")["extensions"]
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(PACKING, folder / "catcaller" / PACKING)
+    (ont := folder / "catcaller/engine/models/ont").mkdir(parents=True)
+    (ont / "__init__.py").write_text("OntModel = None\n")
+    for name in ("layers.py", "forward.py"):
+        shutil.copy(Path("engine/models/ont", name), ont)
     for name in ("test_fused_pieces.py", "check_kernel.py"):
         shutil.copy(Path("tests/ext", name), folder)
     for extension in extensions:
@@ -91,7 +115,8 @@ def run(folder, sets, *options):
     # Only the slot needs the rest of the engine, and its heavy libraries.
     source = (folder / "catcaller" / PACKING / "__init__.py").read_text()
     for name in re.findall(r"^from \.{3}(\w\S*) import", source, re.MULTILINE):
-        sys.modules[f"catcaller.engine.{name}"] = mock.MagicMock()
+        if name != "models.ont":
+            sys.modules[f"catcaller.engine.{name}"] = mock.MagicMock()
     sys.modules["safetensors"] = sys.modules["safetensors.numpy"] = mock.MagicMock()
     from catcaller.engine.backends import int8
 
@@ -116,6 +141,17 @@ def test_a_network_gives_the_saved_bits(name):
         fused = kernel.Network(layout.pack_network(network, weights, kernel))
         for signal, expected in windows:
             assert digest(fused.posterior(signal)) == expected, (kernel.__name__, len(signal))
+
+
+@pytest.mark.parametrize("name", [f"lstm{n}" for n in range(LSTMS)])
+def test_an_lstm_gives_the_saved_bits(name):
+    from catcaller.engine.backends.int8 import load_kernel, lstm, usable_instruction_sets
+
+    layers, weights, signals, expected = pickle.loads(Path("../networks", name).read_bytes())
+    for kernel in map(load_kernel, usable_instruction_sets()):
+        fused = kernel.LstmNetwork(lstm.pack_lstm(layers, weights, kernel))
+        for count in (len(signals), 16, 1):
+            assert list(map(digest, fused.posteriors(signals[:count]))) == expected[:count]
 
 
 if __name__ == "__main__":

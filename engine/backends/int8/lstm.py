@@ -2,17 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from ...models.ont.forward import by_tap, convolved
+from ...models.ont.layers import Activation, Layers, Weights
 from .layout import TILE, steps_signal
 from .weights import QUAD, Array, Matrix, pack_matrix
-
-if TYPE_CHECKING:
-    from ...models.ont.layers import Activation, Layers, Weights
 
 FUNCTIONS = (None, "swish", "tanh")
 
@@ -23,7 +21,7 @@ class PackedConvolution:
     outputs: int
     taps: int
     stride: int
-    weights: NDArray[np.float32]
+    weights: Array
     bias: NDArray[np.float32]
     activation: dict[str, float]
 
@@ -50,50 +48,29 @@ class PackedLstm:
     """As far as a tile of any convolution reads or writes beyond a window's ends."""
 
 
-def fits_kernel(layers: "Layers") -> bool:
+def fits_kernel(layers: Layers) -> bool:
     sizes = [layer.outputs for layer in layers.convolutions]
     return len(sizes) > 1 and not any(size % QUAD for size in sizes)
 
 
-def _packed_activation(activation: "Activation") -> dict[str, float]:
+def _packed_activation(activation: Activation) -> dict[str, float]:
     return vars(activation) | {"function": FUNCTIONS.index(activation.function)}
 
 
-def _by_tap(weight: Array) -> Array:
-    return np.ascontiguousarray(weight.transpose(0, 2, 1)).reshape(len(weight), -1)
-
-
-def _typical_columns(layers: "Layers", weights: "Weights") -> Array:
-    """What the last convolution reads from a signal of steps, as [places, taps * inputs]."""
-    values = steps_signal()[:, None]
-    for number, layer in enumerate(layers.convolutions):
-        padded = np.pad(values, ((layer.taps // 2,) * 2, (0, 0)))
-        columns = _by_tap(sliding_window_view(padded, layer.taps, axis=0))
-        if number == len(layers.convolutions) - 1:
-            return columns
-        weight, bias = weights[f"conv{number}.weight"], weights[f"conv{number}.bias"]
-        values, activation = columns[:: layer.stride] @ _by_tap(weight).T + bias, layer.activation
-        if activation.function:
-            swish = activation.function == "swish"
-            values = values * (1 + np.tanh(values / 2)) / 2 if swish else np.tanh(values)
-        values = values.clip(activation.low, activation.high)
-    raise ValueError("there is no convolution")
-
-
-def pack_lstm(layers: "Layers", weights: "Weights", kernel: Any) -> PackedLstm:
+def pack_lstm(layers: Layers, weights: Weights, kernel: Any) -> PackedLstm:
     convolutions = [
         PackedConvolution(
             layer.inputs,
             layer.outputs,
             layer.taps,
             layer.stride,
-            _by_tap(weights[f"conv{number}.weight"]),
+            by_tap(weights[f"conv{number}.weight"]),
             np.repeat(weights[f"conv{number}.bias"], TILE),
             _packed_activation(layer.activation),
         )
         for number, layer in enumerate(layers.convolutions)
     ]
-    last, columns = convolutions[-1], _typical_columns(layers, weights)
+    last, columns = convolutions[-1], convolved(layers, weights, steps_signal())[1]
     recurrences = [
         PackedRecurrence(
             pack_matrix(weights[f"lstm{number}.inputs"], weights[f"lstm{number}.bias"], kernel),

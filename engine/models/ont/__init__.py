@@ -21,7 +21,7 @@ class OntModel(Model):
     layers: Layers
     config: dict[str, Any] = field(repr=False)
     converted: bool
-    """Whether the folder is `export`'s, with a graph and one file of weights, or Dorado's."""
+    """Whether the folder is `export`'s, with one file of weights, or Dorado's."""
 
     def tensors(self) -> Weights:
         """As Dorado names and orders them."""
@@ -42,8 +42,6 @@ class OntModel(Model):
 
     @property
     def graph(self) -> bytes:
-        if self.converted:
-            return super().graph
         from .graph import lstm_graph
 
         return lstm_graph(self.layers, self.weights())
@@ -51,9 +49,7 @@ class OntModel(Model):
     @cached_property
     def sha256(self) -> str:
         """Of the name, the configuration and the numbers, so a converted copy has the same."""
-        described = json.dumps(
-            [self.name, self.precision, self.config], sort_keys=True, default=str
-        )
+        described = json.dumps([self.name, self.config], sort_keys=True, default=str)
         digest = hashlib.sha256(described.encode())
         for values in self.tensors().values():
             digest.update(values.data)

@@ -7,7 +7,6 @@ from typing import Any
 
 from ...errors import ModelError, first_line
 from ..chemistry import SLOW_MOTOR, SLOW_MOTOR_SPEED, USUAL_SPEEDS, Suitability
-from ..description import GRAPH
 from ..qualities import Calibration
 from ..signal_rules import MED_MAD, PICOAMPS, QUANTILE, Quantiles, SignalRules
 from . import CONFIG, OntModel
@@ -17,12 +16,15 @@ from .encoder import describe_layers
 NAME = r"(?:res_)?dna_(r\d+(?:\.\d+)*)[_@][a-z0-9_.@-]+"
 EXAMPLE_NAME = "dna_r10.4.1_e8.2_400bps_hac@v5.0.0"
 MAX_CONFIG_BYTES = 100_000
-WINDOW_FRAMES, OVERLAP_FRAMES = 1000, 60
+WINDOW_FRAMES, OVERLAP_FRAMES = 1000, 40
 CONSENSUS_PATHS, CONSENSUS_SIZE = 64, 256
 """Beside an LSTM of this size, the consensus of that many paths takes little of the time."""
-CALIBRATION = Calibration(1.0, 1.0)
-R10_OPEN_PORE, R10_CLEAR_OPENING = 3.3, 4.0
-"""R10's levels span twice the current of R9's, so the open pore stands out less."""
+CALIBRATION = Calibration(1.0, 2.0)
+"""Measured with the R10.4.1 `hac`. A configuration's [qscore] is for Dorado's own search: with
+ours, it would report 2 less than the truth."""
+R10_OPENINGS = {PICOAMPS: (3.3, 4.0), QUANTILE: (2.85, 3.4)}
+"""`open_pore` and `clear_opening`. R10's levels are further apart than R9's, so in scaled units its
+open pore is lower."""
 
 
 def read_table(path: Path) -> dict[str, Any]:
@@ -68,14 +70,12 @@ def _signal_rules(config: Config, pore: str) -> SignalRules:
         rules["quantiles"] = Quantiles(
             given.quantile_a, given.quantile_b, given.shift_multiplier, given.scale_multiplier
         )
-    if pore.startswith("r10"):
-        rules |= {"open_pore": R10_OPEN_PORE, "clear_opening": R10_CLEAR_OPENING}
+    if pore.startswith("r10") and method in R10_OPENINGS:
+        rules["open_pore"], rules["clear_opening"] = R10_OPENINGS[method]
     return SignalRules(method, **rules)
 
 
-def describe(
-    path: Path, name: str, table: dict[str, Any], precision: str = "fp32", converted: bool = False
-) -> OntModel:
+def describe(path: Path, name: str, table: dict[str, Any], converted: bool = False) -> OntModel:
     """`table` is the configuration. The weights are not looked at."""
     if kind := other_kind(table, name):
         raise ModelError(
@@ -88,15 +88,13 @@ def describe(
         rules = _signal_rules(config, suitability.pore or "")
     except ValueError as error:
         raise ModelError(f"cannot use the model in {path}: {first_line(error)}") from error
-    if precision not in ("fp32", "fp16") or (converted and not (path / GRAPH).is_file()):
-        raise ModelError(f"the model in {path} lacks {GRAPH}, in FP32 or FP16")
     stem = sum(layer.outputs for layer in layers.convolutions[:-1]) * layers.stride
     return OntModel(
         path,
         name,
         tier="custom",
         suitability=suitability,
-        precision=precision,
+        precision="fp32",
         head="crf",
         signal=rules,
         rescaler=False,

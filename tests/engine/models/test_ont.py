@@ -27,6 +27,7 @@ from catcaller.engine.backends.onnx_cpu import CpuNetwork
 from catcaller.engine.backends.torch_lstm import LstmNetwork
 from catcaller.engine.decode.search import posterior_of
 from catcaller.engine.models.catalogue import find_models
+from catcaller.engine.models.ont import forward
 from catcaller.engine.signal.rescaling import Scaler
 from catcaller.export.workflow import export
 from helpers import DATA, EXAMPLE, catcaller, folder_records, needs_data, write_pod5
@@ -79,12 +80,16 @@ def test_both_kinds_of_folder_score_as_their_network(tmp_path, kind, signal):
     np.testing.assert_allclose(CpuNetwork(model.graph)(signal), expected, atol=1e-4)
     with torch.no_grad():
         np.testing.assert_allclose(LstmNetwork(model)(torch.tensor(signal)), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        forward.scores_of(model.layers, model.weights(), signal[0]), expected[0], atol=1e-4
+    )
     training = write_config(tmp_path / "training", config)
     torch.save(random_network(config, 1).state_dict(), training / "weights_9.tar")
     torch.save(network.state_dict(prefix="module.encoder."), training / "weights_10.tar")
     export(training, tmp_path / "converted", name=R10_NAME)
     (converted,) = find_models(tmp_path / "converted")
-    np.testing.assert_allclose(CpuNetwork(converted.graph)(signal), expected, atol=1e-4)
+    for graph in (converted.graph, (converted.path / "model.onnx").read_bytes()):
+        np.testing.assert_allclose(CpuNetwork(graph)(signal), expected, atol=1e-4)
     with pytest.raises(ModelError, match="Bonito training folder: convert it"):
         find_models(training)
 
@@ -261,7 +266,7 @@ def test_a_refusal_names_the_model_that_would_fit(tiny, tmp_path, caller, long_s
 
 
 @needs_data
-def test_the_real_hac_calls_as_onts_engine_did_and_finds_kit_14s_adapter():
+def test_the_real_hac_calls_as_onts_engine_did_and_trims_and_splits_kit_14s_reads():
     from catcaller.analysis.call_files import read_calls
 
     path = DATA / "r10/train/oligo_5khz.pod5"
@@ -270,7 +275,12 @@ def test_the_real_hac_calls_as_onts_engine_did_and_finds_kit_14s_adapter():
         for record in islice(read_calls(path.with_suffix(".calls.fq.gz")), 20)
     )
     with Basecaller(HAC, device="cpu", threads=1) as caller:
-        calls = list(caller.call(list(open_reads(path, read_ids=theirs))))
+        reads = list(open_reads(path, read_ids=theirs))
+        offset, unit = reads[0].calibration
+        opening = np.full(10, 200 / unit - offset, np.int16)
+        twice = np.concatenate([reads[0].signal, opening, reads[0].signal])
+        *calls, first, second = caller.call([*reads, replace(reads[0], signal=twice)])
+    assert (len(calls), first.parent_id, second.parent_id) == (20, *[reads[0].read_id] * 2)
     errors = [
         edlib.align(call.sequence, theirs[call.read_id], "HW")["editDistance"] / len(call.sequence)
         for call in calls
