@@ -40,7 +40,7 @@ DORADO_WINDOW, DORADO_OVERLAP, TORCH_BATCH, TORCH_SAMPLES = 10_000, 500, 64, 120
 
 
 def torch_rate(folder: Path) -> float:
-    """Of the network alone, less Dorado's overlap. Its pace does not depend on a window's length."""
+    """Of the network alone, less Dorado's overlap. Short windows keep its pace, and are quick."""
     import torch
     from catcaller.engine.backends.torch_lstm import LstmNetwork
 

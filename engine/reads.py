@@ -103,6 +103,8 @@ class Read:
     end_reason: str = "unknown"
     pore_type: str = "not_set"
     minknow_events: int = 0
+    open_pore: float | None = None
+    """The current in pA before the strand entered, which recent files record."""
     sample: SignalSample | None = None
     """From its file, if that leaves the chemistry in doubt."""
 

@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 STRETCH_BASES, GOOD_QUALITY, GOOD_SHARE = 200, 9, 0.01
 """A model fits if this share of stretches has this mean quality. Another pore's stay under 8.5."""
 POOR_QUALITY = 7
+GUESSING_QUALITY, GUESSED_BASES = 6, 600
+"""ONT's R10.4.1 model keeps its pace on R9.4.1 signal, but at a mean quality of 5."""
 SLOW_PACES = {0.82: 600, 0.2: 50}
 """Shares of the bases that the time allows, and how many bases it takes to be sure of each. A poor
 read of the right pore keeps its pace. An R9.4.1 model gets 0.7 from R10.4.1, and 0.14 from RNA."""
@@ -46,6 +48,9 @@ def misfits(calls: Sequence[Call], model: Model) -> bool:
     qualities = _qualities(calls)
     if qualities.sum() >= POOR_QUALITY * len(qualities) or fits(calls):
         return False
+    is_guess = len(qualities) >= GUESSED_BASES and qualities.mean() < GUESSING_QUALITY
+    if isinstance(model, OntModel) and is_guess:
+        return True
     dwells = np.concatenate([np.diff(np.flatnonzero(call.moves)) * call.stride for call in calls])
     dwells = dwells[dwells <= PAUSE_SAMPLES]
     expected = dwells.sum() / model.suitability.sample_rates[0] * (model.suitability.speed or 0)

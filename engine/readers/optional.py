@@ -74,4 +74,5 @@ def read_fields(fields: Mapping[str, Any], end_reasons: Mapping[int, str]) -> di
         "start_sample": count(fields.get("start_time")),
         "end_reason": reason if reason.isidentifier() else "unknown",
         "minknow_events": count(fields.get("num_minknow_events")),
+        "open_pore": number(fields["open_pore_level"]) if "open_pore_level" in fields else None,
     }

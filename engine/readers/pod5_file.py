@@ -30,6 +30,7 @@ COLUMNS = [
     "end_reason",
     "pore_type",
     "num_minknow_events",
+    "open_pore_level",
 ]
 RUN_TAGS = {
     "protocol_run_id": "protocol_run_id",
@@ -153,6 +154,7 @@ class Pod5File(SignalFile):
             end_reason=fields["end_reason"] or "unknown",
             pore_type=fields["pore_type"] or "not_set",
             minknow_events=fields["num_minknow_events"] or 0,
+            open_pore=level if (level := fields["open_pore_level"] or 0) > 0 else None,  # Or NaN.
         )
 
     def _run(self, name: str | None) -> RunInfo:

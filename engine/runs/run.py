@@ -12,7 +12,7 @@ from typing import Any
 
 from ..basecaller import Basecaller
 from ..errors import UsageError
-from ..models.catalogue import find_models
+from ..models.catalogue import SHIPPED, find_models
 from ..pipeline.tally import Progress
 from ..readers import PathLike, find_parts
 from ..readers.discovery import as_paths, find_files, refuse_models
@@ -36,8 +36,13 @@ def _with_absolute_paths(settings: Settings) -> Settings:
     changes: dict[str, Any] = {
         name: Path(path).resolve() for name, path in files.items() if path and Path(path).is_file()
     }
-    (model, *others) = find_models(settings.model)
-    return replace(settings, **changes, model=settings.model if others else model.path)
+    models = [
+        each.name if each.path.is_relative_to(SHIPPED) else each.path
+        for each in find_models(settings.model)
+    ]
+    return replace(
+        settings, **changes, model=",".join(map(str, models)) if models[1:] else models[0]
+    )
 
 
 def _check_way_of_running(

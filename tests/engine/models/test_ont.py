@@ -9,9 +9,11 @@ from dataclasses import replace
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
+from uuid import uuid4
 
 import edlib
 import numpy as np
+import pod5
 import pytest
 import torch
 from catcaller.engine import (
@@ -20,6 +22,7 @@ from catcaller.engine import (
     OutputError,
     Read,
     Settings,
+    SkippedInput,
     basecall_run,
     open_reads,
 )
@@ -161,6 +164,18 @@ def test_each_generation_has_its_own_scaling(tmp_path, example_reads):
     assert bare == pytest.approx((middle, read.signal.std()), rel=0.15)
 
 
+def test_a_recorded_open_pore_moves_the_shift(tiny, tmp_path):
+    with pod5.Reader(EXAMPLE / "reads.pod5") as reader, pod5.Writer(tmp_path / "a.pod5") as writer:
+        read = next(reader.reads()).to_read()
+        run = replace(read.run_info, flow_cell_product_code="FLO-PRO114M")
+        for level in (float("nan"), 209.21, 0.0):
+            writer.add_read(replace(read, read_id=uuid4(), run_info=run, open_pore_level=level))
+    scaler = Scaler(find_models(tiny)[0])
+    found = [(scaler.measure(each), each.calibration) for each in open_reads(tmp_path / "a.pod5")]
+    currents = [(scaling.shift + offset) * unit for scaling, (offset, unit) in found]
+    assert currents == pytest.approx([90, 100, 90])
+
+
 @pytest.mark.parametrize(
     ("name", "rate", "suits"),
     [
@@ -192,7 +207,7 @@ def with_layer(number, **changes):
     [
         (
             R10_NAME,
-            {"model": {"encoder": {"a": {"type": "transformerencoderlayer"}}}},
+            {"model": {"encoder": {"a": {"type": "transformer"}}}},
             "transformer",
         ),
         (R10_NAME, with_layer(4, type="flstm"), "flstm"),
@@ -266,7 +281,7 @@ def test_a_refusal_names_the_model_that_would_fit(tiny, tmp_path, caller, long_s
 
 
 @needs_data
-def test_the_real_hac_calls_as_onts_engine_did_and_trims_and_splits_kit_14s_reads():
+def test_the_real_hac_calls_as_onts_engine_did_and_trims_and_splits_kit_14s_reads(long_signal):
     from catcaller.analysis.call_files import read_calls
 
     path = DATA / "r10/train/oligo_5khz.pod5"
@@ -280,6 +295,8 @@ def test_the_real_hac_calls_as_onts_engine_did_and_trims_and_splits_kit_14s_read
         opening = np.full(10, 200 / unit - offset, np.int16)
         twice = np.concatenate([reads[0].signal, opening, reads[0].signal])
         *calls, first, second = caller.call([*reads, replace(reads[0], signal=twice)])
+        with pytest.raises(SkippedInput, match="wrong signal"):
+            list(caller.call(long_signal[2000:11_000]))
     assert (len(calls), first.parent_id, second.parent_id) == (20, *[reads[0].read_id] * 2)
     errors = [
         edlib.align(call.sequence, theirs[call.read_id], "HW")["editDistance"] / len(call.sequence)
