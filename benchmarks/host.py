@@ -13,8 +13,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -25,7 +25,8 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
 from catcaller.engine import Basecaller, Job, Read, basecall_run, open_reads
-from catcaller.engine.decode.decoder import Decoded
+from catcaller.engine.backends.scheduler import Scheduler
+from catcaller.engine.decode.decoder import Decoded, Decoder
 from catcaller.engine.models.catalogue import find_models
 from catcaller.engine.pipeline.staffing import Staffing
 from catcaller.engine.readers import find_parts
@@ -51,10 +52,8 @@ class Case:
 CASES = [Case(5000, "klebsiella", 20, 500, 1000, 60), Case(400, "salmonella", 250, 240, 200, 25)]
 
 
-class Replay:
-    """Stands in for a GPU's scheduler. It first records what the CPU's gives for each window."""
-
-    depth, batch_size = 2 * STREAMS, LOAD_WINDOWS
+class Replay(Decoder):
+    """Both a GPU's slot and the search. It first records what the CPU calls in each window."""
 
     def __init__(self, signals: list[NDArray[np.int16]]) -> None:
         self.model = find_models("fast")[0]
@@ -77,23 +76,19 @@ class Replay:
     def _keys(windows: Windows) -> NDArray[np.int64]:
         return windows.signal[:, :4].copy().view(np.int64)[:, 0]
 
-    def _answer(self, cut: Callable[[], Windows]) -> Decoded:
-        rows = np.searchsorted(self.keys, self._keys(cut()))
-        return Decoded(self.bases.take(rows, 0), self.qualities.take(rows, 0))
+    def run(self, windows: Windows) -> Iterator[Any]:
+        yield np.searchsorted(self.keys, self._keys(windows))
 
-    def submit(self, cut: Callable[[], Windows]) -> Future[Decoded]:
-        return self._streams.submit(self._answer, cut)
-
-    def stop(self) -> None:
-        pass
-
-    def close(self) -> None:
-        self._streams.shutdown()
+    def _decode(self, posterior: Any, frames: Any, decoded: Decoded, first: int) -> None:
+        rows = slice(first, first + len(posterior))
+        self.bases.take(posterior, 0, decoded.bases[rows], "clip")
+        self.qualities.take(posterior, 0, decoded.qualities[rows], "clip")
 
     def caller(self, cores: int, workers: int | None = None) -> Basecaller:
         caller: Any = Basecaller(device="cpu", precision="fp32", threads=cores, kit=KIT)
-        self._streams = ThreadPoolExecutor(STREAMS)
-        caller._schedulers[self.model.name] = self
+        super().__init__(self.model, 3, 0, caller._pool)
+        slots = [lambda _: nullcontext(self)] * STREAMS
+        caller._schedulers[self.model.name] = Scheduler(self.model, slots, LOAD_WINDOWS, self)
         staffing = Staffing.of(cores, on_gpu=True)
         caller.staffing = replace(staffing, workers=workers or staffing.workers)
         return caller

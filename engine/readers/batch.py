@@ -51,7 +51,8 @@ class Reads:
             np.array(places, np.int64).reshape(-1, 6),
             SharedSignal.of(signals) if checksums or signals[1:] else signals[0],
             pickle.dumps(list(map(attrgetter(*_DETAILS), reads)), 5),
-            *((reads[0].run, reads[0].path) if reads else ()),
+            reads[0].run if reads else None,
+            reads[0].path if reads else None,
         )
 
     @property

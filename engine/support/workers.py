@@ -37,7 +37,7 @@ class _Worker:
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, *([WORKER_ARGUMENT] if getattr(sys, "frozen", False) else code)],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env={

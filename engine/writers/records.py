@@ -35,9 +35,9 @@ class Record(NamedTuple):
     cigar: str = ""
 
     def bam(self, contig_numbers: Mapping[str, int]) -> bytes:
-        name, sequence, qualities, tags, flag, contig, *place = self
+        name, sequence, qualities, tags, flag, contig, position, quality, cigar = self
         number = -1 if flag & UNMAPPED else contig_numbers[contig]
-        return bam_record(name, flag, number, *place, sequence, qualities, tags)
+        return bam_record(name, flag, number, position, quality, cigar, sequence, qualities, tags)
 
     def sam(self) -> str:
         place = f"{self.contig}\t{self.position + 1}\t{self.mapping_quality}\t{self.cigar or '*'}"
