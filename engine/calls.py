@@ -1,5 +1,6 @@
 """A called read."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..ext.stitch import mean_error
 from .models.qualities import MAX_QUALITY, MIN_QUALITY
 from .models.signal_rules import MED_MAD
 from .reads import Read
@@ -14,7 +16,6 @@ from .reads import Read
 QSCORE_SKIPPED_BASES = 60
 PHRED_LETTERS = bytes((quality + 33) % 256 for quality in range(256))
 PHRED_VALUES = bytes((letter - 33) % 256 for letter in range(256))
-_ERROR_OF_QUALITY = 10 ** (-np.arange(256) / 10)
 
 
 def mean_qscore(qualities: bytes) -> float:
@@ -22,9 +23,9 @@ def mean_qscore(qualities: bytes) -> float:
     if not qualities:
         return 0.0
     skipped = QSCORE_SKIPPED_BASES if len(qualities) > QSCORE_SKIPPED_BASES else 0
-    errors = _ERROR_OF_QUALITY.take(np.frombuffer(qualities, np.uint8, offset=skipped))
+    error = mean_error(qualities, skipped)
     # Rounded as it is written, so that the filter and every output agree.
-    return round(min(max(-10 * float(np.log10(errors.mean())), MIN_QUALITY), MAX_QUALITY), 3)
+    return round(min(max(-10 * math.log10(error), MIN_QUALITY), MAX_QUALITY), 3)
 
 
 @dataclass(frozen=True)

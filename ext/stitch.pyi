@@ -1,7 +1,19 @@
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
 def stitch(
-    bases: NDArray[np.uint8], qualities: NDArray[np.uint8], overlap: int, frames: int
-) -> tuple[str, bytes, NDArray[np.uint8]]:
-    """A read's sequence, qualities and moves, from its decoded [windows, frames]."""
+    bases: NDArray[np.uint8],
+    qualities: NDArray[np.uint8],
+    ends: Iterable[int],
+    frames: Iterable[int],
+    overlap: int,
+) -> list[tuple[str, bytes, NDArray[np.uint8]]]:
+    """The sequence, qualities and moves of each read, from a batch's [windows, frames] of calls.
+
+    A read's windows run up to its entry of `ends`, and cover its number of `frames`.
+    """
+
+def mean_error(qualities: bytes, start: int) -> float:
+    """Of Phred scores, from `start` on."""

@@ -1,4 +1,4 @@
-"""Joins the calls of a read's overlapping windows."""
+"""Joins the calls of each read's overlapping windows, and sums up its qualities."""
 
 import numpy as np
 
@@ -42,13 +42,15 @@ cdef int _join(const uint8_t* left, const uint8_t* right, int overlap) noexcept 
     return best
 
 
-def stitch(const uint8_t[:, ::1] bases, const uint8_t[:, ::1] qualities, int overlap, Py_ssize_t frames):
+cdef tuple _stitched(
+    const uint8_t[:, ::1] bases, const uint8_t[:, ::1] qualities, int overlap, Py_ssize_t frames,
+    uint8_t* moves,
+):
     cdef Py_ssize_t windows = bases.shape[0], hop = bases.shape[1] - overlap
     if not (0 <= overlap <= hop and (windows - 1) * hop <= frames <= windows * hop + overlap) or (
         qualities.shape[0] != windows or qualities.shape[1] != bases.shape[1]
     ):
         raise ValueError("the windows do not cover the frames")
-    cdef uint8_t[::1] moves = np.empty(frames, np.uint8)
     cdef bytearray letter_buffer = bytearray(frames + 1), quality_buffer = bytearray(frames + 1)
     cdef uint8_t* letters = letter_buffer
     cdef uint8_t* kept = quality_buffer
@@ -66,4 +68,34 @@ def stitch(const uint8_t[:, ::1] bases, const uint8_t[:, ::1] qualities, int ove
                 moves[window * hop + frame] = base != 0
                 count += base != 0
             first = end - hop
-    return letters[:count].decode("ascii"), <bytes>kept[:count], moves.base
+    return letters[:count].decode("ascii"), <bytes>kept[:count]
+
+
+def stitch(const uint8_t[:, ::1] bases, const uint8_t[:, ::1] qualities, ends, frames, int overlap):
+    cdef list strands = []
+    cdef Py_ssize_t first = 0, stop, length
+    cdef bytearray moves
+    for stop, length in zip(ends, frames, strict=True):
+        if not first <= stop <= bases.shape[0]:
+            raise ValueError("the reads' windows are not the batch's")
+        moves = bytearray(length)
+        found = _stitched(bases[first:stop], qualities[first:stop], overlap, length, moves) if length else ("", b"")
+        strands.append((*found, np.frombuffer(moves, np.uint8)))
+        first = stop
+    return strands
+
+
+cdef double[256] ERROR_OF
+for _quality in range(256):
+    ERROR_OF[_quality] = 10 ** (-_quality / 10)
+
+
+def mean_error(bytes qualities, Py_ssize_t start):
+    cdef const uint8_t* values = qualities
+    cdef Py_ssize_t i, size = len(qualities)
+    cdef double[4] totals = [0, 0, 0, 0]
+    if not 0 <= start < size:
+        raise ValueError("there are no qualities to average")
+    for i in range(start, size):
+        totals[i & 3] += ERROR_OF[values[i]]
+    return (totals[0] + totals[1] + totals[2] + totals[3]) / (size - start)

@@ -6,12 +6,12 @@ This thread only hands work on. Nothing here is done for each read, or for each 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..backends.scheduler import Scheduler
 from ..decode.decoder import Decoded
-from ..readers.batch import Batch, Reads
+from ..readers.batch import NO_SIGNAL, Batch, Reads
 from ..signal.cutting import Cuts
 from ..signal.windows import Windows
 from .host import Called, Host
@@ -171,8 +171,10 @@ class Pipeline:
                 [each.qualities[rows] for each, rows in parts],
             )
             vet = self._vet and not batch.sample
+            # The last to let go of the signal pays for freeing it, which should not be this thread.
+            reads, batch.reads = batch.reads, replace(batch.reads, shared=NO_SIGNAL)
             job.called = self._submit(
-                Host.finish, batch.reads, job.number, cuts.scalings, cuts.ends, decoded, vet
+                Host.finish, reads, job.number, cuts.scalings, cuts.ends, decoded, vet
             )
         return job
 

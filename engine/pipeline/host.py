@@ -4,7 +4,6 @@ It is the same whether it runs on a thread or, for the rates of GPUs, in a worke
 """
 
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -82,19 +81,20 @@ class Host:
     ) -> Called:
         model, called, calls = self.models[number], Called(), []
         choice = ModelChoice([model], force=not vet)
-        bases, qualities = (np.concatenate(pieces) if pieces else None for pieces in decoded)
-        overlap, samples = model.overlap // model.stride, 0
-        for read, source, (start, end, shift, scale), (first, stop) in zip(
+        nothing = [np.empty((0, model.frames), np.uint8)]
+        bases, qualities = (np.concatenate(pieces or nothing) for pieces in decoded)
+        frames = (scalings[:, 1] - scalings[:, 0]).astype(np.int64) // model.stride
+        strands = stitch(
+            bases, qualities, ends.tolist(), frames.tolist(), model.overlap // model.stride
+        )
+        samples = 0
+        for read, source, (start, _, shift, scale), strand in zip(
             reads.unpacked(),
             reads.unpacked(with_signal=False),
             scalings.tolist(),
-            pairwise([0, *ends.tolist()]),
+            strands,
             strict=True,
         ):
-            strand = "", b"", np.empty(0, np.uint8)
-            if bases is not None and qualities is not None and first < stop:
-                frames = int(end - start) // model.stride
-                strand = stitch(bases[first:stop], qualities[first:stop], overlap, frames)
             call = Call(
                 read.read_id,
                 *strand,

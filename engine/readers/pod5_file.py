@@ -11,6 +11,7 @@ import numpy as np
 import pod5
 from numpy.typing import NDArray
 from pod5.signal_tools import vbz_decompress_signal_into
+from pyarrow.types import is_floating, is_integer
 
 from ..errors import InputError
 from ..reads import UNKNOWN_RUN, Read, RunInfo
@@ -58,8 +59,10 @@ def _values(column: Any) -> list[Any]:
     try:
         if hasattr(column, "dictionary") and not column.null_count:
             names = _values(column.dictionary)
-            return [names[number] for number in column.indices.to_pylist()]
-        return column.to_pylist()
+            return [names[number] for number in _values(column.indices)]
+        # By way of NumPy, plain numbers convert much faster.
+        is_plain = not column.null_count and (is_integer(column.type) or is_floating(column.type))
+        return column.to_numpy().tolist() if is_plain else column.to_pylist()
     except (ValueError, IndexError):
         return list(map(_value, column))
 
@@ -117,7 +120,7 @@ class Pod5File(SignalFile):
             number, place = divmod(row, self._reader.signal_batch_row_count)
             if number != self._block_number:
                 block = self._reader.signal_table.get_batch(number)
-                self._counts, stored = block["samples"].to_pylist(), block["signal"]
+                self._counts, stored = _values(block["samples"]), block["signal"]
                 self._stored, self._block_number = getattr(stored, "storage", stored), number
             target = signal[filled : (filled := filled + self._counts[place])]
             if filled > samples:

@@ -46,7 +46,7 @@ def test_stitching_neither_drops_nor_doubles_a_base_whose_timing_differs(seed):
         own = starts + random.integers(0, 2, len(starts)) - number * (size - overlap)
         inside = (own >= 0) & (own < size)
         row[own[inside]] = truth[inside]
-    sequence, qualities, moves = stitch(bases, bases * 10, overlap, frames)
+    ((sequence, qualities, moves),) = stitch(bases, bases * 10, [windows], [frames], overlap)
     assert sequence == "".join("-ACGT"[base] for base in truth)
     assert list(qualities) == list(truth * 10)
     assert (len(moves), moves.sum()) == (frames, len(truth))
