@@ -1,6 +1,7 @@
 """Signal from levels, with the texture that a `SignalNetwork` has learned."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Any
 
@@ -17,6 +18,7 @@ from .signal_model import LearnedTexture, SignalModel
 
 STREAMS = {"cpu": 512, "cuda": 16_384}
 """Reads that a network draws side by side, as it can only go one sample at a time."""
+WORKING_AHEAD = {"cuda"}
 LEAD_SAMPLES = 128
 """Drawn and dropped, while a network settles into a read."""
 PIECE_BASES = 200
@@ -29,6 +31,9 @@ class LearnedSimulator(Simulator):
         self._network = SignalNetwork(len(model.next_base)).to(device).requires_grad_(False)
         self._network.load_state_dict({k: torch.from_numpy(v) for k, v in texture.weights.items()})
         self._stock: tuple[int, Excerpts] | None = None
+        self._next_stock: tuple[int, Future[Excerpts]] | None = None
+        # A stock takes a GPU many small operations, which fit beside the training's large ones.
+        self._works_ahead = device.type in WORKING_AHEAD
 
     def _random_styles(self, reads: int, random: Generator) -> NDArray[Any]:
         return self._styles[self._integers(len(self._styles), reads, random).cpu().numpy()]
@@ -75,10 +80,40 @@ class LearnedSimulator(Simulator):
         number, first = divmod(int(request.turn), size)
         seed = seed_of(request.seed + 1, number)
         if self._stock is None or self._stock[0] != seed:
-            random = Generator(self._device).manual_seed(seed)
-            self._stock = seed, self.excerpts(size, request.samples, request.bases, random)
+            ready = (
+                self._next_stock[1] if self._next_stock and self._next_stock[0] == seed else None
+            )
+            self._stock = seed, ready.result() if ready else self._make_stock(seed, size, request)
+            if self._works_ahead:
+                following = seed_of(request.seed + 1, number + 1)
+                self._next_stock = following, self._begin_stock(following, size, request)
         rows = torch.arange(first, first + request.windows, device=self._device) % size
         return Excerpts(*(part[rows] for part in vars(self._stock[1]).values()))
+
+    def _make_stock(self, seed: int, size: int, request: Request) -> Excerpts:
+        random = Generator(self._device).manual_seed(seed)
+        return self.excerpts(size, request.samples, request.bases, random)
+
+    def _begin_stock(self, seed: int, size: int, request: Request) -> Future[Excerpts]:
+        """On a thread and a CUDA stream of its own."""
+        on_gpu = self._device.type == "cuda"
+        trainer = torch.cuda.current_stream(self._device) if on_gpu else None
+
+        def make() -> Excerpts:
+            if trainer is None:
+                return self._make_stock(seed, size, request)
+            with torch.cuda.stream(own := torch.cuda.Stream(trainer.device)):
+                stock = self._make_stock(seed, size, request)
+            own.synchronize()
+            for part in vars(stock).values():
+                part.record_stream(trainer)  # Or its memory could be reused while being read.
+            return stock
+
+        pool = ThreadPoolExecutor(1, "catcaller-simulator")
+        try:
+            return pool.submit(make)
+        finally:
+            pool.shutdown(wait=False)
 
     def signals(self, sequences: Sequence[Tensor], random: Generator) -> list[Tensor]:
         """In pieces side by side, each with its true flanks and its read's style."""

@@ -78,7 +78,9 @@ def test_excerpts_have_their_labels_and_follow_the_sample_rate(lab, fitted, kind
     assert counts[0] / counts[1] == pytest.approx(1.25, abs=0.15)
 
 
-def test_a_batch_depends_on_its_step_alone(lab, fitted, monkeypatch):
+@pytest.mark.parametrize("working_ahead", [set(), {"cpu"}])
+def test_a_batch_depends_on_its_step_alone(lab, fitted, monkeypatch, working_ahead):
+    monkeypatch.setattr(learned, "WORKING_AHEAD", working_ahead)
     monkeypatch.setitem(learned.STREAMS, "cpu", 16)
     unbroken, resumed = (Corpus([fitted], tiny(lab)).training_sampler(CPU) for _ in range(2))
     batches = [unbroken.batch(8, 3, step) for step in range(1, 6)]
