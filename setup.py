@@ -70,6 +70,7 @@ setup(
             "*.pyi",
             "*.toml",
             "*.cu",
+            "*.pod5",
             "*/*.toml",
             "*/*.onnx",
             "*/*.safetensors",

@@ -12,20 +12,26 @@ cdef extern from *:
     #define words(a, b, c) ((Words){a, b, c, 0})
     #define lane(v, i) ((v)[i])
     #define shuffled(v, a, b, c) ({ __typeof__(v) x = v; (__typeof__(v)){x[a], x[b], x[c], x[3]}; })
+    #ifdef __clang__
+    #define picked(v, at) ({ Words y = v, i = at; words(y[i[0]], y[i[1]], y[i[2]]); })
+    #else
+    #define picked __builtin_shuffle
+    #endif
     #define bits_of(v) ((Words)(v))
     #define floats_of(v) ((Floats)(v))
     #define above(a, b) ((Words)((a) > (b)))
     #define equal(a, b) ((Words)((a) == (b)))
     #ifdef __SSE2__
-    #include <xmmintrin.h>
+    #include <emmintrin.h>
     #define greater _mm_max_ps
     #define roots _mm_sqrt_ps
+    #define widened_at(p) ((Shorts)_mm_unpacklo_epi8(_mm_loadl_epi64((void*)(p)), (__m128i){0}))
     #else
     #define greater(a, b) ({ Floats p = a, q = b; (Floats)((p > q) & (Words)p | ~(p > q) & (Words)q); })
     #define roots(v) floats(sqrtf((v)[0]), sqrtf((v)[1]), sqrtf((v)[2]))
+    #define widened_at(p) ({ Bytes v; memcpy(&v, p, 8); __builtin_convertvector(v, Shorts); })
     #endif
     #define shorts_at(p) ({ Shorts v; memcpy(&v, p, 16); v; })
-    #define widened_at(p) ({ Bytes v; memcpy(&v, p, 8); __builtin_convertvector(v, Shorts); })
     #define where_equal(v, key, values) ((Shorts)((v) == (key)) & (values))
     #define folded(v) (((Longs)(v))[0] | ((Longs)(v))[1])
     """
@@ -37,6 +43,7 @@ cdef extern from *:
     float float_in "lane"(Floats, int) nogil
     int word_in "lane"(Words, int) nogil
     Words shuffled(Words, int, int, int) nogil
+    Words picked(Words, Words) nogil
     Words bits_of(Floats) nogil
     Floats floats_of(Words) nogil
     Words above(Floats, Floats) nogil

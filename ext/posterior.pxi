@@ -38,31 +38,33 @@ cdef inline const form* _row(const form* posterior, Py_ssize_t frame, int states
 
 cdef inline void _spread(const form* row, float* table) noexcept nogil:
     """`table` has a place for every 16-bit column. `_moves` reads it, until `_clear`."""
-    cdef int i
+    cdef int part, i
     if form is BestMoves:
         __builtin_prefetch(row + PREFETCH_FRAMES)  # Fresh from a GPU, so in no cache.
-        for i in range(KEPT):
-            table[row.columns[i]] = CODE_TO_PROBABILITY[row.codes[i]]
+        for part in range(3):  # The compiler unrolls only short loops.
+            for i in range(KEPT // 3):
+                table[row.columns[3 * i + part]] = CODE_TO_PROBABILITY[row.codes[3 * i + part]]
 
 
 cdef inline void _clear(const form* row, float* table) noexcept nogil:
-    cdef int i
+    cdef int part, i
     cdef float unlisted = UNLISTED
     if form is BestMoves:
-        for i in range(KEPT):
-            table[row.columns[i]] = unlisted
+        for part in range(3):
+            for i in range(KEPT // 3):
+                table[row.columns[3 * i + part]] = unlisted
 
 
 cdef inline float _moves(
-    const form* row, const float* table, int states, int state, float* moves
+    const form* row, const float* table, Py_ssize_t states, Py_ssize_t state, float* moves
 ) noexcept nogil:
     """Writes the probabilities of a state's five moves, and gives their sum."""
-    cdef int move
+    cdef Py_ssize_t move
     for move in range(5):
         if form is float:
             moves[move] = row[move * states + state]
         else:
-            moves[move] = table[PLACES * state + move]
+            moves[move] = (table + PLACES * state)[move]
     return (moves[0] + moves[1] + moves[2]) + (moves[3] + moves[4] + <float>1e-30)
 
 

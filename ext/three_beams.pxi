@@ -7,12 +7,6 @@ cdef enum:
     CHOICE_BITS = 31  # A candidate's number, 4 * move + beam, replaces these bits of its weight.
 
 
-cdef inline Words _from_beams(Words values, Words beam) noexcept nogil:
-    return either(
-        equal(beam, 0), shuffled(values, 0, 0, 0),
-        either(equal(beam, 1), shuffled(values, 1, 1, 1), shuffled(values, 2, 2, 2)))
-
-
 cdef inline Floats _take_best(Floats* keys) noexcept nogil:
     """The greatest of five moves of three beams, in every lane. It is then taken out."""
     cdef Floats best = greater(greater(greater(keys[0], keys[1]), greater(keys[2], keys[3])), keys[4])
@@ -84,21 +78,21 @@ cdef inline void _run_three_beams(
         beam = choice & 3
         move_made = choice >> 2
         extends, alive = ~equal(move_made, 0), above(chosen, best * cut)
-        state = _from_beams(state, beam)
+        state = picked(state, beam)
         state = either(extends, (move_made - 1) * quarter + (state >> 2), state)
         weight = only(alive, chosen) / best
 
-        prefix, node = _from_beams(prefix, beam), _from_beams(node, beam)
-        shorter = either(extends, prefix, _from_beams(shorter, beam)) | ~alive
+        prefix, node = picked(prefix, beam), picked(node, beam)
+        shorter = either(extends, prefix, picked(shorter, beam)) | ~alive
         prefix = either(extends, (prefix + move_made) * HASH_FACTOR, prefix)
-        parent = either(extends, node, _from_beams(parent, beam))
+        parent = either(extends, node, picked(parent, beam))
         node = either(extends, lanes + <unsigned>(states + 3 * frame), node)
-        last_move = either(extends, move_made, _from_beams(last_move, beam))
-        entering = floats_of(either(extends, bits_of(chosen), _from_beams(bits_of(entering), beam)))
+        last_move = either(extends, move_made, picked(last_move, beam))
+        entering = floats_of(either(extends, bits_of(chosen), picked(bits_of(entering), beam)))
         entering = only(alive, entering) / best
-        arrival = only(~extends, floats_of(_from_beams(bits_of(arrival), beam)))
+        arrival = only(~extends, floats_of(picked(bits_of(arrival), beam)))
         sooner = above(entering, arrival)
-        began = either(sooner, none + <unsigned>frame, _from_beams(began, beam))
+        began = either(sooner, none + <unsigned>frame, picked(began, beam))
         arrival = greater(entering, arrival)
         for i in range(3):
             record = s.nodes + word_in(node, i)
