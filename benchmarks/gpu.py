@@ -1,54 +1,48 @@
-"""Checks every GPU back end that is installed against the CPU, and times it.
+"""Holds each GPU back end to its targets: `catcaller doctor --benchmark` for every preset, with
+identity on real reads, eager PyTorch as a baseline, and an H100's ceilings.
 
-    python benchmarks/gpu.py [--quick]
+    python benchmarks/gpu.py
 
-It needs the `train` extra, but no data: it uses real reads if it finds them, and else simulated
-ones. `--quick` tries few settings on little input. With no GPU it rehearses on the CPU. Its GPU
-branches have not run yet.
+It needs the `train` extra. Without a GPU it rehearses on the CPU, and counts the kernels of each
+TensorRT-RTX engine. Its GPU branches have not run yet.
 """
 
-import os
-import sys
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+import logging
+import re
+from collections.abc import Iterator
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Barrier, Lock
 from typing import Any
 
-import edlib
-import numpy as np
 import torch
+from catcaller.analysis.benchmark import READS, Benchmark, rate
 from catcaller.analysis.call_files import Record
 from catcaller.analysis.evaluation import evaluate
-from catcaller.engine import Basecaller, DeviceError, Job, Read, open_reads
-from catcaller.engine.backends import GPU_BACKENDS
+from catcaller.engine import Basecaller, DeviceError
+from catcaller.engine.backends import GPU_BACKENDS, tensorrt_engines
 from catcaller.engine.backends.cuda.driver import find_driver
-from catcaller.engine.backends.self_check import probe_windows
+from catcaller.engine.backends.gpu_graph import gpu_graph
 from catcaller.engine.backends.torch_network import load_network
-from catcaller.engine.calls import Call
+from catcaller.engine.decode.sparse import FRAME
 from catcaller.engine.finish.align import load_aligner
 from catcaller.engine.models.catalogue import shipped_models
 from catcaller.engine.models.description import Model
-from catcaller.engine.readers import find_parts
-from catcaller.engine.runs.job import Hooks
-from catcaller.engine.runs.stream import call_to_stream
 from catcaller.export.folder import export_model
 from catcaller.export.sources import load_source
 from catcaller.network import PRESETS, Network
 from catcaller.network.convolution import ConvolutionBranch, plain_convolution
-from common import DATA, EXAMPLE, REFERENCES, TEST_SETS, show, write_pod5
+from common import DATA, EXAMPLE, REFERENCES, TEST_SETS, show
 from torch.utils.flop_counter import FlopCounterMode
 
-QUICK = "--quick" in sys.argv
 GPUS = len(find_driver().gpus)
-INPUT_SAMPLES = (100_000_000 if QUICK else 1_000_000_000) if GPUS else 200_000
+SECONDS = 4 if GPUS else 0.5
 TARGET_MILLIONS = {"fast": 400, "hac": 200}
 # An H100 SXM: dense FP16 operations and memory bytes a second, and PCIe 5 bytes a second each way.
 H100_FLOPS, H100_MEMORY, H100_BUS = 989e12, 3.35e12, 64e9
+ONLY_MOVES = r"__myl_(Resh|Tran|Slic|Conc|Move|Cast|Repl|Gath)+_myl\w+"
+"""TensorRT names a kernel that it generates after the operations in it."""
 
 
 def models(scratch: Path) -> Iterator[tuple[str, Model, bool]]:
@@ -80,7 +74,9 @@ def show_ceilings(model: Model) -> None:
     with FlopCounterMode(display=False) as counter:
         network(torch.zeros(1, model.window))
     useful = model.window - model.overlap
-    download = model.frames * model.scores_per_frame * (1 if model.head == "crf" else 4)
+    download = model.frames * (
+        FRAME.itemsize if model.head == "crf" else 4 * model.scores_per_frame
+    )
     costs = {
         "FLOPs": (counter.get_total_flops(), H100_FLOPS),
         "memory bytes": (4 * sum(values), H100_MEMORY),
@@ -94,13 +90,21 @@ def show_ceilings(model: Model) -> None:
         )
 
 
-def rate(run: Callable[[], object], samples: int) -> float:
-    run()
-    began, runs = time.perf_counter(), 0
-    while time.perf_counter() - began < 1:
-        run()
-        runs += 1
-    return runs * samples / (time.perf_counter() - began) / 1e6
+def show_kernels(model: Model, scratch: Path) -> None:
+    """From the layers that the builder logs, less those that only reckon shapes."""
+    lines: list[str] = []
+    handler, logger = logging.Handler(), tensorrt_engines.logger
+    handler.emit = lambda record: lines.append(record.getMessage())
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    graph, _ = gpu_graph(model, "fp16")
+    tensorrt_engines.load_tensorrt().build(graph, model.window, 256, scratch / "timings")
+    logger.removeHandler(handler)
+    layers = re.findall(r"^Name: (.*?), LayerType: (\w+)", "\n".join(lines), re.MULTILINE)
+    kernels = [name for name, kind in layers if kind not in ("reshape", "cast", "shape_call")]
+    moves = sum(bool(re.fullmatch(ONLY_MOVES, name)) for name in kernels)
+    label = f"  TensorRT's kernels that only move data ({moves} of {len(kernels)})"
+    show(label, 100 * moves / len(kernels), "%", most=15 if model.tier == "hac" else None)
 
 
 @torch.no_grad()
@@ -116,9 +120,8 @@ def eager_baseline(model: Model) -> float:
     )
     signal = torch.randn(128 if torch.cuda.is_available() else 2, model.window).to(*place)
     network.to(*place)
-    millions = rate(
-        lambda: network(signal)[0, 0, 0].item(), len(signal) * (model.window - model.overlap)
-    )
+    samples = len(signal) * (model.window - model.overlap)
+    millions = rate(lambda: network(signal)[0, 0, 0].item(), samples, SECONDS) / 1e6
     show(
         f"  eager PyTorch, plain unfold, {place[0]} {place[1]}, network alone",
         millions,
@@ -127,99 +130,50 @@ def eager_baseline(model: Model) -> float:
     return millions
 
 
-def slots_alone(caller: Basecaller, model: Model) -> float:
-    """Upload, network, CRF passes and download, without the search."""
-    openers, size = caller.hardware.slots(model, caller.settings)
-    windows, opening = probe_windows(model, size), Lock()
-    ready = Barrier(len(openers))
-
-    def drive(open_slot: Any) -> float:
-        with ExitStack() as stack:
-            try:
-                with opening:
-                    slot = stack.enter_context(open_slot(size))
-            except BaseException:
-                ready.abort()
-                raise
-            ready.wait()
-            return rate(lambda: list(slot.run(windows)), size * (model.window - model.overlap))
-
-    with ThreadPoolExecutor(len(openers)) as pool:
-        return sum(pool.map(drive, openers))
-
-
-def end_to_end(caller: Basecaller, path: Path) -> float:
-    with open(os.devnull, "wb") as sink:  # noqa: PTH123
-        began = time.perf_counter()
-        counts, _ = call_to_stream(caller, find_parts(path), sink, Job(), Hooks(), compress=True)
-        return counts.samples / (time.perf_counter() - began) / 1e6
-
-
-def compare(calls: list[Call], expected: list[Call], reference: Path, trained: bool) -> None:
-    pairs = list(zip(calls, expected, strict=True))
-    edits = sum(edlib.align(call.sequence, other.sequence)["editDistance"] for call, other in pairs)
-    show(
-        "    bases that differ from the CPU's",
-        100 * edits / max(sum(len(other.sequence) for _, other in pairs), 1),
-        "%",
-    )
-    if trained:
-        aligner = load_aligner(reference)
-        ours, cpu = (
-            evaluate((Record(c.read_id, c.sequence) for c in each), aligner).median_identity
-            for each in (calls, expected)
-        )
-        show("    median identity away from the CPU's", abs(ours - cpu), "points", most=0.1)
+def median_identity(model: Model, **options: Any) -> float:
+    real = DATA.is_dir() and GPUS
+    reference = REFERENCES / "ecoli.fa.gz" if real else EXAMPLE.with_name("truth.fasta")
+    with Basecaller(model.path, split=False, **options) as caller:
+        calls = caller.call(TEST_SETS["ecoli"] if real else READS)
+        records = (Record(call.read_id, call.sequence) for call in calls)
+        return evaluate(records, load_aligner(reference)).median_identity
 
 
 def setups() -> Iterator[dict[str, Any]]:
     if not GPUS:
         yield {"device": "cpu"}
-    for backend in GPU_BACKENDS if GPUS else ():
-        if not QUICK:
-            yield {"backend": backend, "device": "cuda:0", "streams": 1}
-        yield {"backend": backend, "device": "cuda:0"}
-        if GPUS > 1:
-            yield {"backend": backend, "device": "cuda:all"}
+    for backend in GPU_BACKENDS:
+        for device in ("cuda:0", "cuda:all")[:GPUS]:
+            yield {"backend": backend, "device": device}
 
 
 def main(scratch: Path) -> None:
-    real = DATA.is_dir() and GPUS
-    reads: list[Read] = list(open_reads(TEST_SETS["ecoli"] if real else EXAMPLE))
-    reference = REFERENCES / "ecoli.fa.gz" if real else EXAMPLE.with_name("truth.fasta")
-    signal = np.concatenate([read.signal for read in reads])
-    starts = np.random.default_rng(0).integers(len(signal) - 45_000, size=INPUT_SAMPLES // 45_000)
-    path = write_pod5(scratch / "reads.pod5", (signal[start : start + 45_000] for start in starts))
+    benchmark = Benchmark(scratch, SECONDS)
     for preset, model, trained in models(scratch):
         print(f"{preset}{'' if trained else ' (RANDOM WEIGHTS, which decode at another speed)'}")
         show_ceilings(model)
+        if find_spec("tensorrt_rtx") and not find_spec("tensorrt"):
+            show_kernels(model, scratch)
         baseline = eager_baseline(model)
-        with Basecaller(model.path, device="cpu", split=False) as cpu:
-            expected = list(cpu.call(reads))
+        if not (trained or GPUS):
+            continue
+        on_cpu = median_identity(model, device="cpu", precision="fp32") if trained else 0
         for options in setups():
             try:
-                with Basecaller(model.path, split=False, **options) as caller:
-                    print(
-                        f"  {caller.hardware}"
-                        + f", {caller.settings.streams} streams each" * bool(GPUS)
-                    )
-                    compare(list(caller.call(reads)), expected, reference, trained)
-                    millions = end_to_end(caller, path)
-                show("    network alone", slots_alone(caller, model), "million samples/s")
-                show(
-                    "    POD5 to BAM",
-                    millions,
-                    "million samples/s",
-                    least=TARGET_MILLIONS.get(preset) if GPUS else None,
-                )
-                show(
-                    "    over eager PyTorch",
-                    millions / baseline,
-                    "times",
-                    least=2 if GPUS and preset == "paper" else None,
-                )
+                result = benchmark.measure(model.path, **options)
+                away = abs(median_identity(model, **options) - on_cpu) if trained else None
             except DeviceError as error:
                 print(f"  {options}: cannot run: {error}")
+                continue
+            print(f"  {result.hardware}")
+            if away is not None:
+                most = 0.1 if GPUS else None
+                show("    median identity away from the CPU's in FP32", away, "points", most=most)
+            show("    network alone", result.slots_alone / 1e6, "million samples/s")
+            millions, least = result.end_to_end / 1e6, TARGET_MILLIONS.get(preset)
+            show("    POD5 to BAM", millions, "million samples/s", least=least if GPUS else None)
+            least = 2 if GPUS and preset == "paper" else None
+            show("    over eager PyTorch", millions / baseline, "times", least=least)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ def load() -> str:
 
 class _Engine:
     """One engine serves all of a GPU's streams, and goes with the last of them, while the GPU's
-    context is still there. Its profile takes any smaller batch, so shrinking builds no other."""
+    context is still there. Its profile takes any smaller batch, which a stream may shrink to."""
 
     def __init__(self, graph: bytes, window: int, gpu: Gpu) -> None:
         self._graph, self._window, self._gpu = graph, window, gpu

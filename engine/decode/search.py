@@ -9,7 +9,7 @@ from ...ext.search import search_crf, search_ctc
 DEFAULT_BEAM = 3
 BEAM_CUT = 0.01
 """Extensions less likely than this are not tried."""
-PIECE_WINDOWS = 64
+PIECE_WINDOWS = 32
 """A GPU's batch is decoded in pieces of this many windows, on as many threads as are free."""
 
 Posterior = NDArray[np.float32] | NDArray[np.uint8]

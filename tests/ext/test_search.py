@@ -62,6 +62,45 @@ def test_crf_passes_and_search_agree_with_enumeration(seed):
     assert spelled(found) == steady.most_common(1)[0][0][1]
 
 
+def plain_beam_search(posterior, states, width, cut):
+    moves = posterior.astype(float).reshape(-1, 5, states)
+    offers = {(state, state, ()): weight for state, weight in enumerate(moves[0].sum(0))}
+    for row in moves:
+        best = Counter(offers).most_common(width)
+        offers = Counter()
+        for (start, state, bases), weight in best:
+            weights = weight / best[0][1] * row[:, state] / row[:, state].sum() ** 0.5
+            if weight > cut * best[0][1]:
+                offers[start, state, bases] += weights[0]
+                for base in np.flatnonzero(weights[1:] > cut):
+                    onward = base * states // 4 + state // 4
+                    offers[start, onward, (*bases, base + 1)] += weights[1 + base]
+    return offers.most_common(1)[0][0][2]
+
+
+@pytest.mark.parametrize("width", [2, 3, 4])
+def test_a_narrow_beam_prunes_and_merges_as_the_plain_algorithm_does(width, random):
+    for _ in range(20):
+        scores = random.normal(0, random.uniform(0.5, 3), (60, 80)).astype(np.float32)
+        scores[:, :16] += 1
+        move_posterior(scores, posterior := np.empty_like(scores))
+        found = search(search_crf, posterior, width, 0.01, steady=True)[0]
+        assert spelled(found) == plain_beam_search(posterior, 16, width, 0.01)
+
+
+@pytest.mark.parametrize("paths", [0, 32])
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_search_that_the_best_moves_leave_behind_finds_its_way_back(width, paths, random):
+    moves = random.integers(1, 5, 200) * (random.random(200) < 0.5)
+    posterior, state = np.zeros((200, 5120), np.float32), 0
+    for frame, move in enumerate(moves):
+        state ^= 0x2AA * (frame == 100)
+        posterior[frame, move * 1024 + state] = 1
+        state = (move - 1) * 256 + state // 4 if move else state
+    bases, _ = search(search_crf, best_moves(posterior), width, 0.01, steady=True, paths=paths)
+    np.testing.assert_array_equal(bases[102:], moves[102:])
+
+
 def test_the_consensus_has_fewer_expected_errors_than_the_likeliest_sequence():
     gains = []
     for seed in range(12):
@@ -94,7 +133,7 @@ def test_a_planted_path_comes_back_with_its_frames_and_high_quality(states, path
     posterior = np.empty_like(scores)
     move_posterior(scores, posterior)
     for values in (posterior, best_moves(posterior)):
-        bases, errors = search(search_crf, values, 3, 0.01, paths=paths)
+        bases, errors = search(search_crf, values, 3, 0.01, steady=True, paths=paths)
         np.testing.assert_array_equal(bases, moves)
         assert np.median(errors[moves > 0]) < 0.01
 
@@ -127,7 +166,7 @@ def test_ctc_gives_frames_and_errors():
 @pytest.mark.parametrize("value", [0, np.nan])
 @pytest.mark.parametrize(
     ("function", "columns"),
-    [(search_ctc, 5), (search_crf, 320), (partial(search_crf, paths=32), 320)],
+    [(search_ctc, 5), (search_crf, 320), (partial(search_crf, steady=True, paths=32), 320)],
 )
 def test_scores_without_meaning_give_no_bases(function, columns, value):
     assert not search(function, np.full((50, columns), value, np.float32), 3, 0.01)[0].any()

@@ -38,7 +38,7 @@ def job(model, long_signal, tmp_path_factory):
 def on_standin(tmp_path):
     driver = standin.driver_folder(find_spec("pycuda").submodule_search_locations[0])
 
-    def run(*command, status=0, **settings):
+    def run(*command, **settings):
         environment = os.environ | {
             "LD_LIBRARY_PATH": str(driver),
             "PYTHONPATH": f"{standin.HERE / 'site'}:{standin.HERE.parent}",
@@ -49,7 +49,7 @@ def on_standin(tmp_path):
         result = subprocess.run(
             list(map(str, command)), capture_output=True, text=True, env=environment, timeout=300
         )
-        assert result.returncode == status, result.stderr
+        assert result.returncode == 0, result.stderr
         assert not re.search("Traceback|PyCUDA|Warning", result.stderr), result.stderr
         result.report = json.loads((tmp_path / "report.json").read_text())
         assert not any(result.report["left"].values()), result.stderr
@@ -62,12 +62,12 @@ def on_standin(tmp_path):
 def basecall(on_standin, job):
     model, reads, expected = job
 
-    def run(*options, status=0, **settings):
+    def run(*options, **settings):
         command = *COMMAND, "basecall", reads, "-m", model, "--emit-fastq", "--threads", 1, *options
-        result = on_standin(*command, status=status, **settings)
+        result = on_standin(*command, **settings)
         lines = result.stdout.splitlines()
-        assert len(lines) == (0 if status else 4 * len(expected))
-        for name, sequence, call in zip(lines[::4], lines[1::4], expected, strict=False):
+        assert len(lines) == 4 * len(expected)
+        for name, sequence, call in zip(lines[::4], lines[1::4], expected, strict=True):
             assert name.startswith(f"@{call.read_id}")
             assert identity(sequence, call.sequence) > 0.96
             qscore = float(re.search(r"qs:f:(\S+)", name)[1])
@@ -114,3 +114,10 @@ print(next(calls).sequence)
     assert complaints == ["True", "True"]
     assert identity(sequence, job[2][0].sequence) > 0.98
     assert result.report["graph_launches"] == 0
+
+
+def test_doctor_reads_the_driver_and_gives_the_install_lines_that_fit(on_standin):
+    said = on_standin(*COMMAND, "doctor", driver=12020, capability=70, networks="").stdout
+    assert "CUDA up to 12.2; cuda:0 (Stand-in), compute capability 7.0" in said
+    assert "7.0 is too old" in said
+    assert "'.[cu12]'" in said and "cu13]" not in said
