@@ -64,7 +64,7 @@ def basecall(
         int | None,
         Option(
             help="Edit calls towards the consensus of this many paths: slower, and more accurate.",
-            show_default="the model's on the CPU, 0 on a GPU",
+            show_default="the model's",
         ),
     ] = None,
     force_model: Annotated[
