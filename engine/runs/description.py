@@ -156,10 +156,10 @@ def _with_successors(run: dict[str, Any], models: dict[str, str]) -> dict[str, A
 
 
 def with_consensus_of(folder: RunFolder, caller: Basecaller) -> Settings:
-    """The automatic consensus depends on the device, so the first one decides for the run."""
+    """A run keeps the consensus that it began with, which on a GPU was none up to version 0.3.0."""
     if caller.settings.consensus is not None:
         return caller.settings
-    paths = [0 if caller.hardware.gpus else model.consensus for model in caller.models]
+    paths = [model.consensus for model in caller.models]
     with folder.locked("start", wait=True):
         run = folder.read_description()
         assert run is not None
