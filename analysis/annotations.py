@@ -85,15 +85,15 @@ class Tags:
                 group = re.sub(f"{kit}_{re.escape(earlier.label)}$", "", group)
             fields["RG"] = f"{group}_{now.label}" if now else group
         if not (now and earlier and now.name == earlier.name):
-            self._drop(*_MATCH_TAGS)
+            self.drop(*_MATCH_TAGS)
         if now:
             fields["BC"] = f"Z:{now.label}"
             for name in {"SM", "al"} & fields.keys():
                 fields[name] = f"Z:{barcode_fields(now)[name]}"
         elif earlier:
-            self._drop("BC", "SM", "al")
+            self.drop("BC", "SM", "al")
 
-    def _drop(self, *names: str) -> None:
+    def drop(self, *names: str) -> None:
         for name in names:
             self.fields.pop(name, None)
 
@@ -102,7 +102,7 @@ class Tags:
         fields = self.fields
         if self.get("MM") or self.get("Mm"):
             raise ValueError("trimming would misplace its modified bases: use --no-trim")
-        self._drop(*_MATCH_TAGS)
+        self.drop(*_MATCH_TAGS)
         if "MN" in fields:
             fields["MN"] = f"i:{end - start}"
         if "qs" in fields and record.qualities:
@@ -110,7 +110,7 @@ class Tags:
             fields["qs"] = f"f:{mean_qscore(scores):g}"
         if "mv" not in fields:
             # Without a move table there is no telling where in the signal the rest lies.
-            self._drop("ts", "ns")
+            self.drop("ts", "ns")
             return
         _, stride, *entries = fields["mv"].split(",")
         moves, first = np.array(entries) == "1", int(self.get("ts") or 0)

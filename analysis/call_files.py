@@ -1,5 +1,6 @@
-"""Reads existing calls from FASTA or FASTQ (gzipped or not), SAM or BAM."""
+"""Reads existing calls from FASTA or FASTQ (gzipped or not), SAM, BAM or CRAM."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,15 +11,21 @@ from ..engine.errors import InputError, first_line
 from ..engine.support.fastx import Record, read_fastx
 from ..engine.support.htslib import import_pysam
 
-SAM_SUFFIXES = (".bam", ".sam", ".ubam")
+SAM_SUFFIXES = (".bam", ".sam", ".ubam", ".cram")
 CALL_SUFFIXES = (*SAM_SUFFIXES, ".fastq", ".fq", ".fasta", ".fa", ".fna")
 PLACE_TAGS = ("pi", "sp", "ts", "ns")
 """Those that say where a call lies in the signal."""
-_UNREADABLE = re.compile(r"\.(cram|(f(ast)?[aq]|fna|sam)\.(bz2|xz|zst|zip))$", re.I)
+_UNREADABLE = re.compile(r"\.(f(ast)?[aq]|fna|sam)\.(bz2|xz|zst|zip)$", re.I)
+STANDARD_INPUT = Path("-")
 
 
 def call_suffix(path: Path) -> str:
     return Path(re.sub(r"\.b?gz$", "", path.name.lower())).suffix
+
+
+def is_sam(path: Path) -> bool:
+    """Or BAM or CRAM, as is all that comes through a pipe."""
+    return path == STANDARD_INPUT or call_suffix(path) in SAM_SUFFIXES
 
 
 def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
@@ -35,7 +42,7 @@ def call_files(paths: Iterable[Path]) -> list[Path]:
     """Files, and the files of calls in folders such as a run's: each once, however it is named."""
     files: dict[Path, Path] = {}
     for path in paths:
-        if not path.exists():
+        if not (path.exists() or path == STANDARD_INPUT):
             raise InputError(f"{path} does not exist")
         if not (found := list(_files_under(path, set())) if path.is_dir() else [path]):
             raise InputError(f"{path} holds no files of calls")
@@ -56,7 +63,11 @@ def reading_calls(path: Path) -> Iterator[None]:
 
 @contextmanager
 def open_sam(path: Path) -> Iterator[Any]:
-    with reading_calls(path), import_pysam().AlignmentFile(str(path), check_sq=False) as records:
+    name = "-" if path == STANDARD_INPUT else str(path.absolute())
+    with reading_calls(path), import_pysam().AlignmentFile(name, check_sq=False) as records:
+        if records.is_cram:
+            # Unless it has a place to look, htslib may ask a server for the file's reference.
+            os.environ.setdefault("REF_PATH", os.devnull)
         yield records
 
 
@@ -78,4 +89,4 @@ def _sam_calls(path: Path) -> Iterator[Record]:
 def read_calls(path: Path) -> Iterator[Record]:
     """Each read once, as it was sequenced. From SAM and BAM, its comment has the `PLACE_TAGS`."""
     for file in call_files([path]):
-        yield from _sam_calls(file) if call_suffix(file) in SAM_SUFFIXES else read_fastx(file)
+        yield from _sam_calls(file) if is_sam(file) else read_fastx(file)

@@ -59,7 +59,7 @@ def strays(calls: Path, kit_name: str, found: dict[str, int]) -> tuple[int, int]
     records = [record for record in read_calls(calls) if record.name in found]
     for name in kit.ends[0].barcodes:
         ends = tuple(replace(end, barcodes={name: end.barcodes[name]}) for end in kit.ends)
-        alone = Classifier(replace(kit, ends=ends), [Barcode(kit.name, name, "")])
+        alone = Classifier([replace(kit, ends=ends)], [Barcode(kit.name, name, "")])
         others = (record for record in records if found[record.name] != int(name[-2:]))
         claimed += [bool(alone(record.sequence).barcode) for record in others]
     return sum(claimed), len(claimed)

@@ -6,13 +6,12 @@ import shlex
 import stat
 import sys
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-from typer import Context, Exit, Option
+from typer import Argument, Context, Exit
 
 from ..engine import (
     Basecaller,
@@ -26,12 +25,14 @@ from ..engine import (
     basecall_run,
 )
 from ..engine.decode.search import DEFAULT_BEAM
-from ..engine.models.catalogue import shipped_models
+from ..engine.finish.kits import named_arrangement
+from ..engine.models.lookup import model_setting, refuse_model_as_input
 from ..engine.readers import find_parts
 from ..engine.runs.job import Hooks
 from ..engine.runs.manifest import status_of
 from ..engine.runs.stream import call_to_stream
 from ..engine.support.user_files import read_id_list
+from ..engine.writers.summary import SUMMARY_NAME
 from . import options
 from .console import (
     FAILED,
@@ -42,172 +43,160 @@ from .console import (
     start_logging,
     stop_on_signals,
 )
+from .options import BARCODES, OUTPUT, flag, value
 
-OUTPUT, HARDWARE, RUNS = "Output", "Hardware", "Live runs and clusters"
+MODEL, ALIGNMENT, HARDWARE, RUNS = "Model", "Alignment", "Hardware", "Live runs and clusters"
+DORADOS_NAME = "basecaller"
+"""Under this name the command takes the model as its first argument."""
 MAX_LISTED_SKIPS = 10
 
 
 def basecall(
     context: Context,
-    inputs: options.Inputs,
+    inputs: Annotated[
+        list[str], Argument(help="POD5, FAST5 or SLOW5/BLOW5 files, and folders to search.")
+    ],
+    read_ids: options.ReadIds = None,
+    max_reads: options.MaxReads = 0,
+    verbose: options.Verbose = 0,
     model: Annotated[
-        str, Option("-m", "--model", help="A tier, a shipped model's name, or a model folder.")
+        str, value("-m --model", "NAME", "A tier, a model's name, or a model folder.", MODEL)
     ] = "fast",
-    read_ids: Annotated[
-        Path | None, Option("-l", "--read-ids", help="Call only the reads listed in this file.")
+    models_directory: Annotated[
+        Path | None, value("--models-directory", "DIR", "Look here first for the model.", MODEL)
     ] = None,
-    max_reads: Annotated[
-        int, Option("-n", "--max-reads", help="Stop after this many reads; 0 is no limit.")
-    ] = 0,
-    beam: Annotated[int, Option(help="The beam search's width.")] = DEFAULT_BEAM,
+    beam: Annotated[int, value("--beam", "N", "The beam search's width.", MODEL)] = DEFAULT_BEAM,
     consensus: Annotated[
         int | None,
-        Option(
-            help="Edit calls towards the consensus of this many paths: slower, and more accurate.",
+        value(
+            "--consensus",
+            "N",
+            "Edit calls towards the consensus of N paths: slower, and more accurate.",
+            MODEL,
             show_default="the model's",
         ),
     ] = None,
     force_model: Annotated[
-        bool,
-        Option("--force-model", help="Call reads even if the model is not for their chemistry."),
+        bool, flag("--force-model", "Call reads of any chemistry.", MODEL)
     ] = False,
     output: Annotated[
         str | None,
-        Option(
-            "-o",
-            "--output-dir",
-            metavar="PATH",
-            help="A run folder to write, or to resume. Without it, records go to standard output.",
-            rich_help_panel=OUTPUT,
+        value(
+            "-o --output-dir",
+            "DIR",
+            "A run folder to write, or to resume. Without it, records go to standard output.",
+            OUTPUT,
         ),
     ] = None,
-    emit_fastq: Annotated[
-        bool, Option("--emit-fastq", help="Write FASTQ instead of BAM.", rich_help_panel=OUTPUT)
-    ] = False,
-    emit_fasta: Annotated[
-        bool, Option("--emit-fasta", help="Write FASTA instead of BAM.", rich_help_panel=OUTPUT)
-    ] = False,
-    emit_sam: Annotated[
-        bool, Option("--emit-sam", help="Write SAM instead of BAM.", rich_help_panel=OUTPUT)
-    ] = False,
-    emit_moves: Annotated[
-        bool, Option("--emit-moves", help="Add the move table (mv).", rich_help_panel=OUTPUT)
-    ] = False,
+    emit_fastq: Annotated[bool, flag("--emit-fastq", "Write FASTQ, not BAM.", OUTPUT)] = False,
+    emit_fasta: Annotated[bool, flag("--emit-fasta", "Write FASTA, not BAM.", OUTPUT)] = False,
+    emit_sam: Annotated[bool, flag("--emit-sam", "Write SAM, not BAM.", OUTPUT)] = False,
+    emit_cram: Annotated[bool, flag("--emit-cram", "Write CRAM, not BAM.", OUTPUT)] = False,
+    compress: options.Compress = False,
+    emit_moves: Annotated[bool, flag("--emit-moves", "Add the move table (mv).", OUTPUT)] = False,
+    emit_summary: options.EmitSummary = False,
     fastq_header: Annotated[
-        str, Option(help="tags (for minimap2 -y) or minknow (key=value).", rich_help_panel=OUTPUT)
+        str,
+        value("--fastq-header", "STYLE", "tags (for minimap2 -y) or minknow (key=value).", OUTPUT),
     ] = "tags",
     min_qscore: Annotated[
         float,
-        Option(
-            help="Reads below it are dropped, or go to a run's fail folder.", rich_help_panel=OUTPUT
+        value(
+            "--min-qscore", "Q", "Drop reads below it, or put them in a run's fail folder.", OUTPUT
         ),
     ] = 0,
-    reference: Annotated[
-        Path | None,
-        Option(help="Align to this FASTA file or minimap2 index.", rich_help_panel=OUTPUT),
-    ] = None,
     progress_json: Annotated[
-        bool,
-        Option(
-            "--progress-json",
-            help="Write logs and progress to standard error as JSON lines.",
-            rich_help_panel=OUTPUT,
-        ),
+        bool, flag("--progress-json", "Write logs and progress as JSON lines.", OUTPUT)
     ] = False,
     kit: options.Kit = None,
+    sample_sheet: options.SampleSheet = None,
+    arrangement: options.Arrangement = None,
     barcode_sequences: options.BarcodeSequences = None,
     both_ends: options.BothEnds = False,
-    sample_sheet: options.SampleSheet = None,
+    trim: Annotated[
+        str, value("--trim", "WHAT", "all, adapters (but not barcodes) or none.", BARCODES)
+    ] = "all",
     no_trim: options.NoTrim = False,
     no_split: Annotated[
-        bool,
-        Option(
-            "--disable-read-splitting",
-            help="Leave two molecules in one read as they are.",
-            rich_help_panel=options.BARCODES,
-        ),
+        bool, flag("--disable-read-splitting", "Leave two molecules as one read.", BARCODES)
     ] = False,
+    reference: Annotated[
+        Path | None,
+        value("--reference", "FILE", "Align to this FASTA file or minimap2 index.", ALIGNMENT),
+    ] = None,
+    mm2_options: Annotated[
+        str | None,
+        value("--mm2-opts", "TEXT", 'Options of minimap2, as in "-x splice -k 14".', ALIGNMENT),
+    ] = None,
+    bed_file: Annotated[
+        Path | None,
+        value("--bed-file", "FILE", "Count the regions that a read overlaps (bh).", ALIGNMENT),
+    ] = None,
     device: Annotated[
-        str,
-        Option(
-            "-x",
-            "--device",
-            help="auto, cpu, cuda:all, or GPUs as in cuda:0,1.",
-            rich_help_panel=HARDWARE,
-        ),
+        str, value("-x --device", "NAME", "auto, cpu, cuda:all, or GPUs as in cuda:0,1.", HARDWARE)
     ] = "auto",
-    threads: options.Threads = 0,
+    threads: Annotated[
+        int, value("-t --threads", "N", "CPU cores to use in all; 0 is all there are.", HARDWARE)
+    ] = 0,
     backend: Annotated[
-        str, Option(help="auto, tensorrt, torch or onnxruntime.", rich_help_panel=HARDWARE)
+        str, value("--backend", "NAME", "auto, tensorrt, torch or onnxruntime.", HARDWARE)
     ] = "auto",
     precision: Annotated[
-        str, Option(help="auto, int8, fp16 or fp32.", rich_help_panel=HARDWARE)
+        str, value("--precision", "NAME", "auto, int8, fp16 or fp32.", HARDWARE)
     ] = "auto",
     batch_size: Annotated[
-        int,
-        Option(
-            "-b", "--batchsize", help="Windows in a batch; 0 chooses.", rich_help_panel=HARDWARE
-        ),
+        int, value("-b --batchsize", "N", "Windows in a batch; 0 chooses.", HARDWARE)
     ] = 0,
     streams: Annotated[
-        int, Option(help="CUDA streams on each GPU.", rich_help_panel=HARDWARE)
+        int, value("--streams", "N", "CUDA streams on each GPU.", HARDWARE)
     ] = Settings.streams,
     watch: Annotated[
-        bool,
-        Option(
-            "--watch",
-            help="Call files as they are completed, until MinKNOW's final summary.",
-            rich_help_panel=RUNS,
-        ),
+        bool, flag("--watch", "Call files as they come, until MinKNOW's final summary.", RUNS)
     ] = False,
     idle_timeout: Annotated[
         float,
-        Option(
-            min=0,
-            help="Stop watching after this many seconds without change; 0 is never.",
-            rich_help_panel=RUNS,
-        ),
+        value("--idle-timeout", "SECONDS", "Stop watching after this long without change.", RUNS),
     ] = 0,
     shard: Annotated[
-        str | None,
-        Option(
-            metavar="I/N",
-            help="Do the I-th of N equal parts of the run, counting from 1.",
-            rich_help_panel=RUNS,
-        ),
+        str | None, value("--shard", "I/N", "Do the I-th of N equal parts, counting from 1.", RUNS)
     ] = None,
     scheduler: Annotated[
-        str | None,
-        Option(
-            metavar="ADDRESS", help="Spread the run over this Dask cluster.", rich_help_panel=RUNS
-        ),
+        str | None, value("--scheduler", "ADDRESS", "Spread the run over this Dask cluster.", RUNS)
     ] = None,
-    _recursive: Annotated[bool, Option("-r", "--recursive", hidden=True)] = True,
+    _recursive: options.Recursive = True,
 ) -> None:
     """Turn raw signal into reads."""
     began = time.monotonic()
-    start_logging(progress_json)
-    _refuse_repeats(context)
-    _refuse_model_as_input(inputs)
-    kinds = [
-        kind for kind, on in (("fastq", emit_fastq), ("fasta", emit_fasta), ("sam", emit_sam)) if on
-    ]
+    start_logging(progress_json, verbose)
+    if context.info_name == DORADOS_NAME:
+        options.refuse_unused(context, "here, as the first argument is the model", "model")
+        model, *inputs = inputs
+        if not inputs:
+            raise UsageError(f"give the model and then the reads, as in: {DORADOS_NAME} hac pod5/")
+    paths = list(map(Path, inputs))
+    refuse_model_as_input(paths)
+    emits = {"fastq": emit_fastq, "fasta": emit_fasta, "sam": emit_sam, "cram": emit_cram}
+    kinds = [kind for kind, is_asked in emits.items() if is_asked]
     if len(kinds) > 1:
-        raise UsageError("choose one of --emit-fastq, --emit-fasta and --emit-sam")
+        raise UsageError(f"choose one of --emit-{kinds[0]} and --emit-{kinds[1]}")
+    if trim not in ("all", "adapters", "none"):
+        raise UsageError("--trim is all, adapters or none: CATCaller does not trim primers")
+    if no_trim and trim != "none":
+        options.refuse_unused(context, "with --no-trim", "trim")
     if output is None and (watch or shard is not None or scheduler is not None):
         raise UsageError("--watch, --shard and --scheduler need a run folder (-o)")
     if idle_timeout and not watch:
         raise UsageError("--idle-timeout needs --watch")
     kind = kinds[0] if kinds else "sam" if output is None and sys.stdout.isatty() else "bam"
     job = Job(
-        RecordFormat(kind, emit_moves, fastq_header),
+        RecordFormat(kind, emit_moves, fastq_header, compress),
         min_qscore,
         read_id_list(read_ids) if read_ids else None,
         max_reads,
         shlex.join(["catcaller", *sys.argv[1:]]),
     )
     settings = Settings(
-        model=model,
+        model=model_setting(model, models_directory),
         device=device,
         backend=backend,
         precision=precision,
@@ -217,21 +206,26 @@ def basecall(
         beam=beam,
         consensus=consensus,
         force_model=force_model,
-        trim=not no_trim,
+        trim=not no_trim and trim != "none",
+        keep_barcodes=trim == "adapters",
         split=not no_split,
-        kit=kit,
+        kit=named_arrangement(kit, arrangement, barcode_sequences),
         barcode_sequences=barcode_sequences,
         barcode_both_ends=both_ends,
         sample_sheet=sample_sheet,
         reference=reference,
+        mm2_options=mm2_options or None,
+        bed_file=bed_file,
     )
+    logger.debug("%s", settings)
     with _hooks(progress_json) as hooks:
         if output is None:
-            counts, skipped = _to_standard_output(inputs, settings, job, hooks)
+            summary = Path(SUMMARY_NAME) if emit_summary else None
+            counts, skipped = _to_standard_output(paths, settings, job, hooks, summary)
             seconds = time.monotonic() - began
         else:
             manifest = basecall_run(
-                inputs,
+                paths,
                 output,
                 settings,
                 job,
@@ -247,26 +241,6 @@ def basecall(
                 return
             counts, skipped, seconds = manifest.counts, manifest.skipped, manifest.seconds
     _close(counts, skipped, seconds, progress_json)
-
-
-def _refuse_repeats(context: Context) -> None:
-    """The parser keeps an option's last value, and turns an empty path into the working folder."""
-    if sys.argv[1:2] != [context.info_name]:
-        return
-    values, _, given = context.command.make_parser(context).parse_args(sys.argv[2:])
-    for option, times in Counter(given).items():
-        if times > 1 and not getattr(option, "is_flag", False):
-            raise UsageError(f"{' or '.join(option.opts)} is given {times} times: give it once")
-    if "" in values["inputs"]:
-        raise UsageError("an input's name is empty")
-
-
-def _refuse_model_as_input(inputs: list[Path]) -> None:
-    """Other basecallers take the model as their first argument."""
-    if not inputs[0].exists() and inputs[1:]:
-        name = str(inputs[0])
-        if any(name in (model.tier, model.name) for model in shipped_models()):
-            raise UsageError(f"{name} is a model, not reads: give it as the model (-m {name})")
 
 
 def _parse_shard(text: str) -> tuple[int, int]:
@@ -288,13 +262,13 @@ def _hooks(as_json: bool) -> Iterator[Hooks]:
 
 
 def _to_standard_output(
-    inputs: list[Path], settings: Settings, job: Job, hooks: Hooks
+    inputs: list[Path], settings: Settings, job: Job, hooks: Hooks, summary: Path | None
 ) -> tuple[Counts, list[Skipped]]:
     job.check(settings)
     parts = find_parts(inputs)
     to_pipe = stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
     with Basecaller.from_settings(settings) as caller:
-        return call_to_stream(caller, parts, sys.stdout.buffer, job, hooks, compress=not to_pipe)
+        return call_to_stream(caller, parts, sys.stdout.buffer, job, hooks, not to_pipe, summary)
 
 
 def _close(counts: Counts, skipped: list[Skipped], seconds: float, as_json: bool) -> None:

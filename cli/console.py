@@ -33,10 +33,10 @@ class _Handler(logging.Handler):
 _handler = _Handler()
 
 
-def start_logging(as_json: bool = False) -> None:
+def start_logging(as_json: bool = False, verbose: int = 0) -> None:
     _handler.as_json = as_json
     logger.addHandler(_handler)
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.DEBUG if verbose else logging.INFO)
     logger.propagate = False
 
 

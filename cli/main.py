@@ -11,10 +11,11 @@ import typer
 
 from ..engine import CatcallerError, UsageError, __version__
 from ..engine.support.workers import WORKER_ARGUMENT, serve
-from .basecall import basecall
+from .basecall import DORADOS_NAME, basecall
 from .console import FAILED, WRONG_USAGE, logger, start_logging
 from .demux import demux
 from .doctor import doctor
+from .dorado import refuse_if_lacking
 from .evaluate import evaluate
 from .export import export
 from .models import models
@@ -22,6 +23,7 @@ from .options import Command
 from .prepare import prepare
 from .report import report
 from .simulate import simulate
+from .summary import summary
 from .train import train
 
 TRAINING_PACKAGES = {"torch", "tensorboard", "edlib"}
@@ -35,6 +37,7 @@ app = typer.Typer(
 for command in (
     basecall,
     demux,
+    summary,
     report,
     prepare,
     train,
@@ -45,6 +48,9 @@ for command in (
     doctor,
 ):
     app.command(cls=Command)(command)
+app.command(
+    DORADOS_NAME, cls=Command, help="basecall, in Dorado's order: the model, and then the reads."
+)(basecall)
 
 
 def _show_version(wanted: bool) -> None:
@@ -69,6 +75,7 @@ def main() -> None:
         return
     start_logging()
     try:
+        refuse_if_lacking("".join(sys.argv[1:2]))
         app(prog_name="catcaller")
     except (CatcallerError, OSError) as error:
         logger.error("%s", error)

@@ -64,6 +64,8 @@ class Alignment:
     secondary: bool
     differences: str = ""
     """As in the MD tag."""
+    tags: tuple[tuple[str, Any], ...] = ()
+    """Further SAM tags, such as ("AS:i", 310)."""
 
 
 @dataclass(frozen=True, eq=False)

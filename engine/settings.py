@@ -40,12 +40,19 @@ class Settings:
     trim: bool = True
     split: bool = True
     kit: str | Path | None = None
-    """A barcode kit's name, or the TOML file of a custom arrangement."""
+    """A barcode kit's name, several with spaces or commas between, or the TOML file of a custom
+    arrangement. Without one, a sample sheet's `kit` column gives it."""
     barcode_sequences: str | Path | None = None
     """A FASTA file of a custom arrangement's barcodes."""
     barcode_both_ends: bool = False
     sample_sheet: str | Path | None = None
     reference: str | Path | None = None
+    keep_barcodes: bool = False
+    """Trim only the adapters."""
+    mm2_options: str | None = None
+    """As on minimap2's command line, such as "-x splice --secondary no"."""
+    bed_file: str | Path | None = None
+    """Regions of the reference: each alignment's `bh` tag counts those that it overlaps."""
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -63,8 +70,14 @@ class Settings:
                 raise UsageError(f"{name.replace('_', ' ')} must be from {least} to {most}")
         if self.precision not in ("auto", "int8", "fp16", "fp32"):
             raise UsageError("precision is auto, int8, fp16 or fp32")
-        if (self.barcode_both_ends or self.barcode_sequences) and not self.kit:
+        if (self.barcode_both_ends or self.barcode_sequences) and not self.barcoded:
             raise UsageError("the barcode options need a kit (--kit-name)")
+        if (self.mm2_options or self.bed_file) and not self.reference:
+            raise UsageError("--mm2-opts and --bed-file need a reference (--reference)")
+
+    @property
+    def barcoded(self) -> bool:
+        return bool(self.kit or self.sample_sheet)
 
     @property
     def cores(self) -> int:
@@ -90,6 +103,9 @@ class Options(TypedDict, total=False):
     barcode_both_ends: bool
     sample_sheet: str | Path | None
     reference: str | Path | None
+    keep_barcodes: bool
+    mm2_options: str | None
+    bed_file: str | Path | None
 
 
 def available_cores() -> int:

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from ..calls import Barcode, Call
-from ..errors import UsageError
 from ..models.catalogue import find_models
 from ..reads import Read, RunInfo
 from ..settings import Settings
@@ -26,17 +25,19 @@ class Finisher:
     process gives the same calls: only `review` logs or keeps count."""
 
     def __init__(self, settings: Settings) -> None:
-        if settings.sample_sheet and not settings.kit:
-            raise UsageError("a sample sheet needs a kit (--kit-name)")
         self._settings = settings
-        self.barcoding = Barcoding(settings) if settings.kit else None
-        self.kit = self.barcoding.kit if self.barcoding else None
-        self.reference = Reference(Path(settings.reference)) if settings.reference else None
+        self.barcoding = Barcoding(settings) if settings.barcoded else None
+        self.kits = self.barcoding.kits if self.barcoding else []
+        self.reference = None
+        if settings.reference:
+            options = settings.mm2_options or ""
+            self.reference = Reference(Path(settings.reference), options, settings.bed_file)
+        self.contigs = self.reference.contigs if self.reference else {}
         models = find_models(settings.model) if settings.split else []
         wanted = [
             models and partial(stages.split, {model.name: model.signal for model in models}),
             self.barcoding and partial(stages.classify, self.barcoding),
-            settings.trim and stages.trim,
+            settings.trim and partial(stages.trim, settings.keep_barcodes),
             self.reference and partial(stages.align, self.reference),
         ]
         self.stages: list[stages.Stage] = [stage for stage in wanted if stage]
@@ -52,6 +53,10 @@ class Finisher:
         return calls
 
     @property
+    def trims(self) -> bool:
+        return self._settings.trim
+
+    @property
     def has_sample_sheet(self) -> bool:
         return bool(self._settings.sample_sheet)
 
@@ -64,18 +69,19 @@ class Finisher:
         found = self.barcoding.classify(sequence, run) if self.barcoding else Classification()
         if not self._settings.trim:
             return found, 0, len(sequence)
-        return found, *stages.insert_of(sequence, found.front, found.rear)
+        ends = () if self._settings.keep_barcodes else (found.front, found.rear)
+        return found, *stages.insert_of(sequence, *ends)
 
     def review(self, run: RunInfo | None, records: int, classified: int) -> None:
         """Takes the counts of a batch of finished calls, and warns, once, of each sign that the
         kit is not the one that the library was made with."""
-        if self.kit is None:
+        if not self.kits:
             return
         if run and run.kit not in self._stated_kits:
             self._stated_kits.add(run.kit)
-            name, shipped = canonical_kit_name(run.kit), kit_names()
-            if name != self.kit.name and name in shipped and self.kit.name in shipped:
-                logger.warning("the reads say that their kit is %s, not %s", name, self.kit.name)
+            name, own = canonical_kit_name(run.kit), [kit.name for kit in self.kits]
+            if name not in own and {name, *own} <= set(kit_names()):
+                logger.warning("the reads say that their kit is %s, not %s", name, " or ".join(own))
         if self._records < TRIAL_READS:
             self._records += records
             self._classified += classified

@@ -29,6 +29,10 @@ ADAPTER_END = LIGATION[-7:]
 """Some kits' outer flank starts with these bases, which go when the adapter is trimmed."""
 
 
+Name = tuple[str, str]
+"""A kit's name, and that of one of its barcodes."""
+
+
 @dataclass(slots=True)
 class Classification:
     barcode: Barcode | None = None
@@ -36,8 +40,8 @@ class Classification:
     front: int = 0
     rear: int = 0
     """How many bases at each end are the barcode's, with its flanks and all outside them."""
-    seen: frozenset[str] = frozenset()
-    """The names of the barcodes that an end points to, whatever came of it."""
+    seen: frozenset[Name] = frozenset()
+    """The barcodes that an end points to, whatever came of it."""
     sure: bool = False
     """Whether an end's barcode is beyond doubt."""
 
@@ -108,14 +112,20 @@ class Classifier:
     for the nearest that was listed.
 
     A mark is what one end can show: a barcode in its flanks. Samples may share one, and are then
-    told apart by the pair.
+    told apart by the pair. Several kits compete as one, and must have the same scoring.
     """
 
-    def __init__(self, kit: Kit, barcodes: Sequence[Barcode], both_ends: bool = False) -> None:
-        self._kit, self._scoring, self._both_ends = kit, kit.scoring, both_ends
-        self._listed = {barcode.name: barcode for barcode in barcodes}
-        pads = kit.scoring.flank_left_pad, kit.scoring.flank_right_pad
-        layouts = [_Layout.of(end, *pads[:: -1 if kit.rear_only else 1]) for end in kit.ends]
+    def __init__(
+        self, kits: Sequence[Kit], barcodes: Sequence[Barcode], both_ends: bool = False
+    ) -> None:
+        self._scoring, self._rear_only = kits[0].scoring, kits[0].rear_only
+        self._both_ends = both_ends
+        self._listed = {(barcode.kit, barcode.name): barcode for barcode in barcodes}
+        pads = self._scoring.flank_left_pad, self._scoring.flank_right_pad
+        pads = pads[::-1] if self._rear_only else pads
+        by_kit = {kit.name: [_Layout.of(end, *pads) for end in kit.ends] for kit in kits}
+        layouts = [layout for own in by_kit.values() for layout in own]
+        ends = [layout.end for layout in layouts]
         numbers: dict[str, int] = {}
         self._layouts: list[_Layout] = []
 
@@ -125,14 +135,18 @@ class Classifier:
             return number
 
         marks = {
-            name: [mark_of(layout, layout.end.barcodes[name]) for layout in layouts]
-            for name in kit.ends[0].barcodes
+            (kit, name): [mark_of(layout, layout.end.barcodes[name]) for layout in own]
+            for kit, own in by_kit.items()
+            for name in own[0].end.barcodes
+        }
+        self._rear_marks = {
+            mark for own in marks.values() if len(own) > 1 or self._rear_only for mark in own
         }
         for layout in layouts:
             own = list(dict.fromkeys(layout.end.barcodes.values()))
             for bases in _decoys(own, max(LEAST_RIVALS - len(own), 0)):
                 mark_of(layout, bases)
-        owners: list[set[str]] = [set() for _ in numbers]
+        owners: list[set[Name]] = [set() for _ in numbers]
         for name, own_marks in marks.items():
             for mark in own_marks:
                 owners[mark].add(name)
@@ -148,7 +162,7 @@ class Classifier:
         joints = [*self._frames, LIGATION, RAPID]
         self._inside = Patterns([*joints, *map(reverse_complement, joints)])
         self._joint_edits = 2 * [self._most_edits(joint) for joint in joints]
-        flanks = (flank for end in kit.ends for flank in (end.outer, end.inner) if flank)
+        flanks = (flank for end in ends for flank in (end.outer, end.inner) if flank)
         self._flanks = {flank: Patterns([flank[:MAX_PATTERN]]) for flank in flanks}
 
     def _most_edits(self, joint: str) -> int:
@@ -230,7 +244,7 @@ class Classifier:
                 return True
         return False
 
-    def _sample(self, matches: list[_Match]) -> str | None:
+    def _sample(self, matches: list[_Match]) -> Name | None:
         if len(matches) > 1 and (name := self._pairs.get(frozenset([m.mark for m in matches]))):
             return name
         owners = self._owners[matches[0].mark]
@@ -238,12 +252,13 @@ class Classifier:
         return next(iter(owners)) if alone else None
 
     def __call__(self, sequence: str) -> Classification:
-        kit, front, rear = self._kit, None, None
-        ahead, behind = kit.scoring.front_barcode_window, kit.scoring.rear_barcode_window
-        if not kit.rear_only:
+        front = rear = None
+        ahead, behind = self._scoring.front_barcode_window, self._scoring.rear_barcode_window
+        if not self._rear_only:
             front = self._match(sequence[: 2 * ahead], ahead)
-        if kit.rear_only or len(kit.ends) > 1:
+        if self._rear_marks:
             rear = self._match(reverse_complement(sequence[-2 * behind :]), behind)
+            rear = rear if rear and rear.mark in self._rear_marks else None
         if not (matches := [match for match in (front, rear) if match]):
             return Classification()
         seen = self._owners[matches[0].mark] | self._owners[matches[-1].mark]
@@ -254,7 +269,8 @@ class Classifier:
             name = self._sample(matches := [match for match in matches if match.sure])
         start, rest = front.length if front else 0, rear.length if rear else 0
         if (
-            name not in self._listed
+            name is None
+            or name not in self._listed
             or (self._both_ends and len(matches) < 2)
             or self._is_joined(sequence[start or ahead : max(len(sequence) - (rest or behind), 0)])
         ):

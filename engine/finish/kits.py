@@ -234,3 +234,27 @@ def load_kit(kit: str | Path, sequences_file: str | Path | None = None) -> Kit:
         raise InputError(f"cannot use the kit {kit}: {first_line(error)}") from error
     nearest = " or ".join(difflib.get_close_matches(name, kit_names(), 2, 0))
     raise UsageError(f"there is no kit '{kit}'. Did you mean {nearest}?")
+
+
+def load_kits(kits: str | Path, sequences_file: str | Path | None = None) -> list[Kit]:
+    """One kit, or several shipped ones with spaces or commas between their names."""
+    names = sorted({canonical_kit_name(name) for name in re.findall(r"[^\s,]+", str(kits))})
+    if not set(names) & set(kit_names()) or Path(kits).exists():
+        return [load_kit(kits, sequences_file)]
+    loaded = [load_kit(name, sequences_file) for name in names]
+    owners: dict[str, str] = {}
+    for kit in loaded:
+        for end in kit.ends:
+            for name, bases in end.barcodes.items():
+                if (
+                    other := owners.setdefault(end.outer + bases + end.inner, kit.name)
+                ) != kit.name:
+                    raise UsageError(f"{other} and {kit.name} both have {name}: give only one")
+    return loaded
+
+
+def named_arrangement(name: str | None, file: Path | None, sequences: Path | None) -> str | None:
+    """The `kit` setting for Dorado's two options, which give a custom kit's name and its file."""
+    if name and file and (own := load_kit(file, sequences).name) != name:
+        raise UsageError(f"the kit in {file} is named {own}, not {name}")
+    return str(file) if file else name

@@ -51,12 +51,14 @@ def _read_index(file: BinaryIO, path: Path, seeds: dict[str, int]) -> dict[str, 
     return contigs
 
 
-def load_reference(path: Path, **seeds: int) -> tuple[Any, dict[str, int]]:
+def load_reference(
+    path: Path, preset: str = "map-ont", **options: int
+) -> tuple[Any, dict[str, int]]:
     """mappy's aligner, and the length of each sequence."""
     import mappy
 
     def aligner_of(name: str | Path) -> Any:
-        if not (aligner := mappy.Aligner(str(name), preset="map-ont", **seeds)):
+        if not (aligner := mappy.Aligner(str(name), preset=preset, **options)):
             raise InputError(f"minimap2 cannot load the reference {path}")
         return aligner
 
@@ -65,7 +67,8 @@ def load_reference(path: Path, **seeds: int) -> tuple[Any, dict[str, int]]:
     with path.open("rb") as file:
         try:
             is_index = file.read(len(INDEX_MAGIC)) == INDEX_MAGIC
-            lengths = _read_index(file, path, SEEDS | seeds) if is_index else {}
+            seeds = {key: options.get(key, usual) for key, usual in SEEDS.items()}
+            lengths = _read_index(file, path, seeds) if is_index else {}
         except struct.error as error:
             raise InputError(f"the index {path} is cut short or damaged") from error
     if not is_index:

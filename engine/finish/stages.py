@@ -25,7 +25,7 @@ def classify(barcoding: Barcoding, call: Call, read: Read) -> list[Call]:
     return [call.changed(barcode=found.barcode, barcode_score=found.score, barcode_bases=ends)]
 
 
-def insert_of(sequence: str, front: int, rear: int) -> tuple[int, int]:
+def insert_of(sequence: str, front: int = 0, rear: int = 0) -> tuple[int, int]:
     """The start and end of the bases to keep, given how many at each end are a barcode's."""
     # An unclassified read keeps whatever barcode it has, for a second try with `demux`.
     start = front or front_adapter_end(sequence, spare_barcodes=True)
@@ -33,8 +33,8 @@ def insert_of(sequence: str, front: int, rear: int) -> tuple[int, int]:
     return (start, end) if start < end else (0, len(sequence))
 
 
-def trim(call: Call, read: Read) -> list[Call]:
-    start, end = insert_of(call.sequence, *call.barcode_bases)
+def trim(keep_barcodes: bool, call: Call, read: Read) -> list[Call]:
+    start, end = insert_of(call.sequence, *(() if keep_barcodes else call.barcode_bases))
     return [call.trimmed(start, end) if end - start < len(call.sequence) else call]
 
 

@@ -2,19 +2,78 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..reads import Skipped
-from .page import chart, label, table, write_page
+from ..calls import Barcode
+from ..reads import RunInfo, Skipped
+from ..writers.text import file_name
+from .flow_cells import channel_layout
+from .page import chart, facts, label, table, write_page
+from .samples import COLUMNS, NOTE, Sample, multiqc_path, samples_of, write_multiqc
 from .statistics import Statistics, read_summary, sorted_arrays, weighted_median
 
 MAX_SKIPPED_ROWS = 200
 MAX_POINTS = 600
-# Channels, and the columns in which to draw them: Flongle, MinION, PromethION.
-FLOW_CELL_GRIDS = ((126, 14), (512, 32), (3000, 100))
+MAX_NAMES = 12
+_RUN_FACTS = {
+    "run_id": "Run",
+    "experiment_id": "Experiment",
+    "sample_id": "Sample",
+    "flow_cell_id": "Flow cell",
+    "flow_cell": "Flow cell type",
+    "device_id": "Position",
+    "kit": "Sequencing kit",
+}
+
+
+@dataclass(frozen=True)
+class About:
+    """What a run knows, and its summary does not say."""
+
+    runs: Sequence[dict[str, str]] = ()
+    """Each from `run_facts`."""
+    version: str = ""
+    kit: str = ""
+    min_qscore: float | None = None
+    expected: Sequence[Barcode] = ()
+    skipped: Sequence[Skipped] = ()
+
+    def values(self, key: str, found: Statistics) -> list[str]:
+        stated = {run.get(key, "") for run in self.runs} - {""}
+        return sorted(stated or found.names.get(key, set()) - {"", "unknown"})
+
+
+def run_facts(run: RunInfo, model: str) -> dict[str, str]:
+    return {key: getattr(run, key) for key in _RUN_FACTS} | {"model": model}
+
+
+def _heading(found: Statistics, about: About) -> str:
+    named = {title: about.values(key, found) for key, title in _RUN_FACTS.items()}
+    named["Barcode kit"] = about.kit.split() or about.values("barcode_kit", found)
+    named["Model"] = about.values("model", found)
+    values: dict[str, object] = {
+        title: ", ".join(names[:MAX_NAMES])
+        + f" and {len(names) - MAX_NAMES} more" * (len(names) > MAX_NAMES)
+        for title, names in named.items()
+        if names
+    }
+    if about.version:
+        values["CATCaller version"] = about.version
+    if about.min_qscore is not None:
+        values["Least qscore to pass"] = f"{about.min_qscore:g}"
+    return facts("Run", values) if values else ""
+
+
+def _samples(samples: dict[str, Sample]) -> str:
+    labels = {"barcode": "Barcode", "type": "Type"}
+    labels = {k: v for k, v in labels.items() if any(getattr(s, k) for s in samples.values())}
+    columns = COLUMNS | labels
+    rows = ([name, *(getattr(sample, key) for key in columns)] for name, sample in samples.items())
+    return table("Samples", ["Sample", *columns.values()], rows, NOTE)
 
 
 def _bars(counter: Counter[int], step: int, name: str) -> dict[str, Any]:
@@ -42,35 +101,33 @@ def _overview(found: Statistics) -> str:
     if found.identities:
         figures["Aligned"] = found.identities.total()
         figures["Median identity"] = f"{weighted_median(*sorted_arrays(found.identities)) / 10}%"
-    return table("Overview", list(figures), [list(figures.values())])
+    return facts("All reads", figures)
 
 
-def _channel_map(bases: Counter[int]) -> Iterator[str]:
-    known = {
-        channel: count for channel, count in bases.items() if 1 <= channel <= FLOW_CELL_GRIDS[-1][0]
-    }
-    if known:
-        size, columns = next(grid for grid in FLOW_CELL_GRIDS if max(known) <= grid[0])
-        channels = np.arange(1, size + 1).reshape(-1, columns)
+def _channel_map(bases: Counter[int], product_codes: list[str]) -> Iterator[str]:
+    highest = max(bases, default=0)
+    if highest > 0 and (channels := channel_layout(product_codes, highest)) is not None:
         trace = {
             "type": "heatmap",
-            "z": [[known.get(channel, 0) for channel in row] for row in channels.tolist()],
-            "y": channels[:, 0],
-            "x": channels[0] - 1,
+            "z": [[bases[each] if each else None for each in row] for row in channels.tolist()],
             "text": channels,
             "hovertemplate": "channel %{text}: %{z} bases<extra></extra>",
+            "hoverongaps": False,
             "colorscale": [[0, "#eef2f6"], [1, "#08306b"]],
+            "colorbar": {"orientation": "h", "thickness": 10, "y": 0, "yanchor": "top"},
         }
         yield chart(
-            "Bases by channel",
-            "Offset in row",
-            "First channel of row",
+            "Bases by channel, as they lie on the flow cell",
+            "",
+            "",
             [trace],
-            yaxis={"autorange": "reversed"},
+            xaxis={"visible": False},
+            yaxis={"visible": False, "autorange": "reversed", "scaleanchor": "x"},
+            margin={"t": 10, "r": 10, "b": 45, "l": 10},
         )
 
 
-def _charts(found: Statistics) -> Iterator[str]:
+def _charts(found: Statistics, about: About, samples: dict[str, Sample]) -> Iterator[str]:
     if found.bases_by_minute:
         minutes, bases = sorted_arrays(found.bases_by_minute)
         kept = np.unique(np.linspace(0, len(minutes) - 1, MAX_POINTS).astype(int))
@@ -100,7 +157,7 @@ def _charts(found: Statistics) -> Iterator[str]:
         _bars(found.failed_qscores, step, "fail"),
     ]
     yield chart("Quality", "Mean qscore", "Reads", qualities)
-    yield from _channel_map(found.bases_by_channel)
+    yield from _channel_map(found.bases_by_channel, about.values("flow_cell", found))
     if found.identities:
         yield chart(
             "Identity",
@@ -108,31 +165,37 @@ def _charts(found: Statistics) -> Iterator[str]:
             "Reads",
             [_bars(found.identities, step, "")],
         )
-    if names := sorted(found.reads_by_barcode):
-        bars = {
-            "type": "bar",
-            "x": list(map(label, names)),
-            "y": [found.reads_by_barcode[name] for name in names],
-        }
-        yield chart("Reads by barcode", "", "Reads", [bars], xaxis={"type": "category"})
-        rows = (
-            (name, found.reads_by_barcode[name], found.bases_by_barcode[name]) for name in names
-        )
-        yield table("Barcodes", ("Barcode", "Reads", "Bases"), rows)
-
-
-def write_report(summary: Path, page: Path, skipped: Sequence[Skipped] = ()) -> None:
-    found = read_summary(summary)
-    sections = [_overview(found)]
-    if skipped:
-        rows = [
-            (item.path, item.read_id or "", item.reads or "", item.reason)
-            for item in skipped[:MAX_SKIPPED_ROWS]
+    if len(samples) > 1:
+        names = list(map(label, samples))
+        bars = [
+            {"type": "bar", "name": name, "x": names, "y": [vars(s)[key] for s in samples.values()]}
+            for name, key in (("pass", "passed_reads"), ("fail", "failed_reads"))
         ]
-        more = f" (the first {len(rows)} of {len(skipped):,}; the manifest has all)" * (
-            len(skipped) > len(rows)
-        )
-        sections.append(table(f"Skipped input{more}", ("File", "Read", "Reads", "Reason"), rows))
-    write_page(
-        page, "CATCaller run report", [*sections, *(_charts(found) if found.lengths else ())]
-    )
+        yield chart("Reads by sample", "", "Reads", bars, xaxis={"type": "category"})
+
+
+def _skipped(skipped: Sequence[Skipped]) -> str:
+    rows = [
+        (item.path, item.read_id or "", item.reads or "", item.reason)
+        for item in skipped[:MAX_SKIPPED_ROWS]
+    ]
+    note = f"The first {len(rows)} of {len(skipped):,}; the manifest has all."
+    header = "File", "Read", "Reads", "Reason"
+    return table("Skipped input", header, rows, note * (len(skipped) > len(rows))) if rows else ""
+
+
+def write_report(summary: Path, page: Path, about: About) -> dict[str, Sample]:
+    """The page, and beside it the samples' figures for MultiQC. Returns those."""
+    found = read_summary(summary)
+    samples = samples_of(found, about.expected)
+    sections = [
+        _heading(found, about),
+        _overview(found),
+        _skipped(about.skipped),
+        _samples(samples),
+    ]
+    charts = _charts(found, about, samples) if found.lengths else ()
+    write_page(page, "CATCaller run report", [*sections, *charts])
+    run_name = " ".join(file_name(run)[:8] for run in about.values("run_id", found)[:3])
+    write_multiqc(multiqc_path(page), samples, run_name)
+    return samples

@@ -1,7 +1,7 @@
 """A self-contained HTML page of tables and Plotly charts."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 from pathlib import Path
@@ -21,7 +21,12 @@ main { gap: 0 2rem }
 section { min-width: 0; overflow-x: auto } section.wide { grid-column: 1 / -1 }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { text-align: left; padding: .3rem .8rem .3rem 0; border-bottom: 1px solid #dde2e8 }
-td { overflow-wrap: anywhere }
+td { overflow-wrap: break-word } td { max-width: 24rem }
+.scrolls { overflow-x: auto }
+.scrolls tr > :first-child { position: sticky; left: 0; background: #fff }
+dl { display: grid; grid-template-columns: repeat(auto-fill, minmax(9.5rem, 1fr)); margin: 0 }
+dl { gap: .6rem 1rem } dt, p { color: #566273; margin: 0 }
+dd { margin: 0; font-weight: 600; overflow-wrap: anywhere }
 th { color: #566273; font-weight: 600 }
 """
 POLICY = (
@@ -29,13 +34,30 @@ POLICY = (
 )
 
 
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def _text(cell: object) -> str:
+    return (
+        "&ndash;" if cell is None else f"{cell:,}" if isinstance(cell, int) else escape(str(cell))
+    )
+
+
+def _wide(title: str, body: str) -> str:
+    return f'<section class="wide"><h2>{escape(title)}</h2>{body}</section>'
+
+
+def table(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[object]], note: str = ""
+) -> str:
     def row(cells: Sequence[object], tag: str) -> str:
-        texts = (f"{cell:,}" if isinstance(cell, int) else escape(str(cell)) for cell in cells)
-        return "<tr>" + "".join(f"<{tag}>{text}</{tag}>" for text in texts) + "</tr>"
+        return "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in cells) + "</tr>"
 
     body = row(header, "th") + "".join(row(cells, "td") for cells in rows)
-    return f'<section class="wide"><h2>{escape(title)}</h2><table>{body}</table></section>'
+    return _wide(title, f'<p>{escape(note)}</p><div class="scrolls"><table>{body}</table></div>')
+
+
+def facts(title: str, values: Mapping[str, object]) -> str:
+    """Unlike a table's row, they wrap on a narrow screen."""
+    items = (f"<div><dt>{escape(k)}</dt><dd>{_text(v)}</dd></div>" for k, v in values.items())
+    return _wide(title, f"<dl>{''.join(items)}</dl>")
 
 
 def label(text: str) -> str:
@@ -51,6 +73,7 @@ def chart(
         for name, text in (("xaxis", x_title), ("yaxis", y_title))
     }
     frame = {"height": 330, "margin": {"t": 10, "r": 10, "b": 45, "l": 60}, "colorway": COLOURS}
+    frame["legend"] = {"orientation": "h", "y": 1, "yanchor": "bottom"}
     figure = {
         "data": traces,
         "layout": frame | {"barmode": "stack", "bargap": 0.05} | axes | layout,

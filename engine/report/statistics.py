@@ -1,7 +1,7 @@
 """Reads a sequencing summary of any length into histograms."""
 
 import gzip
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -23,7 +23,48 @@ OPTIONAL = (
     "alias",
     "barcode_arrangement",
     "alignment_identity",
+    "type",
+    "run_id",
+    "sample_id",
+    "experiment_id",
+    "barcode_kit",
 )
+NAMING = ("run_id", "sample_id", "experiment_id", "barcode_kit")
+
+
+class Histogram:
+    """Exact counts of whole numbers, in a sixth of a Counter's memory: each sample has its own."""
+
+    def __init__(self) -> None:
+        self._values = self._counts = np.empty(0, np.int64)
+        self._new: list[NDArray[np.float64]] = []
+        self._waiting = 0
+
+    def add(self, values: NDArray[np.float64]) -> None:
+        self._new.append(values)
+        self._waiting += len(values)
+        if self._waiting > len(self._values):
+            self.arrays()
+
+    def arrays(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The distinct values in order, and their counts."""
+        values = np.concatenate([self._values, *self._new]).astype(np.int64)
+        weights = np.concatenate([self._counts, np.ones(self._waiting)])
+        self._values, places = np.unique(values, return_inverse=True)
+        self._counts = np.bincount(places, weights).astype(np.int64)
+        self._new, self._waiting = [], 0
+        return self._values, self._counts
+
+
+@dataclass
+class SampleTally:
+    passed_lengths: Histogram = field(default_factory=Histogram)
+    passed_qscores: Histogram = field(default_factory=Histogram)
+    """In tenths."""
+    failed_reads: int = 0
+    failed_bases: int = 0
+    barcodes: set[str] = field(default_factory=set)
+    types: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -38,8 +79,9 @@ class Statistics:
     """In tenths of a percent."""
     bases_by_minute: Counter[int] = field(default_factory=Counter)
     bases_by_channel: Counter[int] = field(default_factory=Counter)
-    reads_by_barcode: Counter[str] = field(default_factory=Counter)
-    bases_by_barcode: Counter[str] = field(default_factory=Counter)
+    samples: dict[str, SampleTally] = field(default_factory=lambda: defaultdict(SampleTally))
+    names: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The values in each of the `NAMING` columns."""
 
 
 def _add(
@@ -72,6 +114,33 @@ def _column_blocks(path: Path) -> Iterator[dict[str, Sequence[str]]]:
             yield dict(zip(names, zip(*block, strict=True), strict=True))
 
 
+def _add_samples(
+    found: Statistics,
+    columns: dict[str, Sequence[str]],
+    lengths: NDArray[np.float64],
+    qscores: NDArray[np.float64],
+    passed: NDArray[np.bool_],
+) -> None:
+    naming = (
+        columns[key] for key in ("alias", "barcode_arrangement", "sample_id") if key in columns
+    )
+    names = next(naming, ["unknown"] * len(lengths))
+    rows_of: dict[str, list[int]] = defaultdict(list)
+    for row, name in enumerate(names):
+        rows_of[name].append(row)
+    for name, listed in rows_of.items():
+        sample, rows = found.samples[name], np.array(listed)
+        good, bad = rows[passed[rows]], rows[~passed[rows]]
+        sample.passed_lengths.add(lengths[good])
+        sample.passed_qscores.add(np.rint(10 * qscores[good]))
+        sample.failed_reads += len(bad)
+        sample.failed_bases += int(lengths[bad].sum())
+    for name, barcode in set(zip(names, columns.get("barcode_arrangement", ()), strict=False)):
+        found.samples[name].barcodes.add(barcode)
+    for name, kind in set(zip(names, columns.get("type", ()), strict=False)):
+        found.samples[name].types.add(kind)
+
+
 def read_summary(path: Path) -> Statistics:
     found = Statistics()
     try:
@@ -83,12 +152,13 @@ def read_summary(path: Path) -> Statistics:
             _add(found.passed_qscores, np.rint(10 * qscores[passed]))
             _add(found.failed_qscores, np.rint(10 * qscores[~passed]))
             if "start_time" in columns:
-                _add(found.bases_by_minute, _numbers(columns["start_time"]).clip(0) // 60, lengths)
+                known = (times := _numbers(columns["start_time"])) >= 0
+                _add(found.bases_by_minute, times[known] // 60, lengths[known])
             if "channel" in columns:
                 _add(found.bases_by_channel, _numbers(columns["channel"]), lengths)
-            if barcodes := columns.get("alias") or columns.get("barcode_arrangement"):
-                _add(found.reads_by_barcode, names := np.array(barcodes))
-                _add(found.bases_by_barcode, names, lengths)
+            for name in columns.keys() & NAMING:
+                found.names[name].update(columns[name])
+            _add_samples(found, columns, lengths, qscores, passed)
             if "alignment_identity" in columns:
                 identities = _numbers(columns["alignment_identity"])
                 _add(found.identities, np.rint(1000 * identities[identities > 0]))

@@ -17,6 +17,7 @@ from ..errors import OutputError
 from ..pipeline.tally import Counts
 from ..readers.parts import Stamp
 from ..support.files import sha256_of
+from ..writers.records import RecordFormat
 from .coverage import Span
 from .folder import RunFolder
 from .ids import SeenIds
@@ -26,14 +27,15 @@ from .store import ABSENT, UNKNOWN, Row, ShardStore
 logger = logging.getLogger(__name__)
 
 CACHE_KILOBYTES = 64_000
-INDEXES = (".bai", ".csi", ".fai", ".md5", ".sha256")
+INDEXES = (".bai", ".crai", ".csi", ".fai", ".gzi", ".md5", ".sha256")
 
 
 class OutputCheck:
     """Refuses files that are not as the run wrote them, rather than overwrite a user's work."""
 
-    def __init__(self, folder: RunFolder, kind: str, hooks: Hooks) -> None:
-        self._folder, self._kind, self._hooks = folder, kind, hooks
+    def __init__(self, folder: RunFolder, records: RecordFormat, hooks: Hooks) -> None:
+        self._folder, self._kind, self._hooks = folder, records.kind, hooks
+        self._suffixes = f".{records.kind}", records.suffix
         self._sound: set[tuple[str, Stamp]] = set()
 
     def missing(self, stores: list[ShardStore]) -> set[str]:
@@ -52,7 +54,7 @@ class OutputCheck:
         for name in sorted(present - digests.keys()):
             # A file that was compressed is not lost, and calling it again would double its reads.
             packed = name.rpartition(".")[0] in missing and not name.endswith(INDEXES)
-            if packed or name.endswith(f".{self._kind}"):
+            if packed or name.endswith(self._suffixes):
                 advice = "unpack it, or move it out" if packed else "move it out"
                 self._refuse(f"{folder / name} is not one of the run's files: {advice}")
         for name in sorted(digests.keys() - missing):

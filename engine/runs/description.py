@@ -3,13 +3,13 @@
 import hashlib
 import json
 import logging
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..basecaller import Basecaller
 from ..errors import InputError, OutputError
-from ..finish.kits import load_kit
+from ..finish.samples import kits_of
 from ..models.catalogue import find_models, successor_of
 from ..readers import Part
 from ..reads import Skipped
@@ -38,16 +38,20 @@ def _file_digest(path: str | Path | None) -> str | None:
 
 def fingerprint(settings: Settings, job: Job) -> dict[str, Any]:
     """All that decides the records. Devices and threads may change from one attempt to the next."""
-    kit = load_kit(settings.kit, settings.barcode_sequences) if settings.kit else None
+    kits = kits_of(settings)
     plain = ("beam", "consensus", "precision", "force_model", "trim", "split", "barcode_both_ends")
     return {
         "models": {model.name: model.sha256 for model in find_models(settings.model)},
         **{name: getattr(settings, name) for name in plain},
-        "kit": kit and kit.name,
-        "kit_sha256": kit and _digest(json.dumps(kit.identity())),
+        "kit": " ".join(kit.name for kit in kits) or None,
+        "kit_sha256": " ".join(_digest(json.dumps(kit.identity())) for kit in kits) or None,
+        "keep_barcodes": settings.keep_barcodes or None,
         "sample_sheet_sha256": _file_digest(settings.sample_sheet),
         "reference_sha256": _file_digest(settings.reference),
-        "records": asdict(job.records),
+        "mm2_options": settings.mm2_options,
+        "bed_file_sha256": _file_digest(settings.bed_file),
+        "records": {key: getattr(job.records, key) for key in ("kind", "moves", "header_style")},
+        "compress": job.records.compress or None,
         "min_qscore": job.min_qscore,
         "read_ids_sha256": None
         if job.read_ids is None

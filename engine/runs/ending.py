@@ -137,8 +137,8 @@ def end_run(
         stores = []
         for shard in shards:
             with folder.locked(f"shard-{shard}", wait=True):  # It may still be publishing.
-                stores.append(ShardStore(folder, shard, job.records.kind, caller.writer_threads))
-        check = OutputCheck(folder, job.records.kind, hooks)
+                stores.append(ShardStore(folder, shard, job.packing(caller)))
+        check = OutputCheck(folder, job.records, hooks)
         check.missing(stores)
         with ShardWriter(stores, caller, job, hooks) as writer:
             ending = _Ending(folder, stores, writer, job)
@@ -163,4 +163,5 @@ def end_run(
             for item in skipped:
                 if not item.reads and writer.tally.skips.add(item):  # Not yet logged.
                     log_skipped(item)
-        return write_manifest(folder, description, stores, ending.found.counts, skipped)
+        counts, barcodes = ending.found.counts, caller.finisher.barcodes
+        return write_manifest(folder, description, stores, counts, skipped, barcodes)

@@ -13,6 +13,7 @@ from typing import Any
 from ..errors import OutputError
 from ..readers import Part
 from ..support.files import building_file
+from ..writers.summary import SUMMARY_NAME
 
 FORMAT_VERSION = 2
 WORK = ".catcaller"
@@ -33,7 +34,7 @@ class RunFolder:
 
     @property
     def summary(self) -> Path:
-        return self.path / "sequencing_summary.txt"
+        return self.path / SUMMARY_NAME
 
     @property
     def report(self) -> Path:

@@ -18,6 +18,7 @@ from ..support.arguments import as_read_ids, check_type
 from ..writers.encoder import Encoder
 from ..writers.header import Header
 from ..writers.records import RecordFormat
+from .record_files import Packing
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ class Job:
 
     def check(self, settings: Settings) -> None:
         if settings.reference and not self.records.is_sam:
-            raise UsageError("alignments need BAM or SAM output")
+            raise UsageError("alignments need BAM, SAM or CRAM output")
 
     def warn_of_missing(self, counts: "Counts") -> None:
         listed, called = len(self.read_ids or ()), counts.called_reads
@@ -59,10 +60,11 @@ class Job:
             logger.warning("%d of the %d listed reads were not called", listed - called, listed)
 
     def encoder(self, kind: type[Encoding], caller: Basecaller, compress: bool = True) -> Encoding:
-        reference = caller.finisher.reference
-        contigs = reference.contigs if reference else {}
-        header = Header(self.command, caller.hardware.gpu_names, contigs)
-        return kind(self.records, header, self.min_qscore, bool(caller.finisher.kit), compress)
+        header = Header(self.command, caller.hardware.gpu_names, caller.finisher.contigs)
+        return kind(self.records, header, self.min_qscore, bool(caller.finisher.kits), compress)
+
+    def packing(self, caller: Basecaller) -> Packing:
+        return Packing(self.records, caller.finisher.contigs, caller.writer_threads)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ class Spool:
     records: int = 0
     sha256: str | None = None
     """None while it grows."""
+    index_sha256: str | None = None
+    """None unless it is sorted, and has an index."""
 
 
 @dataclass
@@ -48,6 +50,8 @@ class Commit:
     spools: dict[int, Spool] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
     attempts: dict[str, Attempt] = field(default_factory=dict)
+    runs: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For the report: each sequencing run that was met, with the model that called it."""
     sizes: dict[str, int] = field(default_factory=dict)
     """Of the shard's ledger and its list of sightings."""
     edition: int = 0
@@ -65,6 +69,7 @@ class Commit:
             source = Source(**table | {"covered": tuple(map(tuple, table["covered"]))})
             self.sources[key] = source.joined(self.sources.get(key))
         self.attempts |= {key: Attempt(**table) for key, table in later["attempts"].items()}
+        self.runs |= later.get("runs", {})
         self.sizes |= later["sizes"]
         self.edition = max(self.edition, later["edition"])
         self.finished |= later["finished"]

@@ -31,7 +31,7 @@ from .watch import Watcher
 
 def _with_absolute_paths(settings: Settings) -> Settings:
     """For workers, which have working folders of their own."""
-    names = ("kit", "barcode_sequences", "sample_sheet", "reference")
+    names = ("kit", "barcode_sequences", "sample_sheet", "reference", "bed_file")
     files = {name: getattr(settings, name) for name in names}
     changes: dict[str, Any] = {
         name: Path(path).resolve() for name, path in files.items() if path and Path(path).is_file()

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any, Self
 from uuid import uuid4
 
@@ -16,6 +17,7 @@ from ..pipeline.host import Called
 from ..pipeline.tally import Skips, Tally, total_size
 from ..readers import Part
 from ..readers.batch import Batch
+from ..report import run_facts
 from ..support.version import __version__
 from ..writers.encoder import Entries, FolderEncoder
 from .coverage import END, Source, Span, between_spans, merged, parts_left
@@ -143,6 +145,10 @@ class ShardWriter:
             if sighted:
                 pending.add(SIGHTINGS, sighting_lines(key, sighted))
         entries: Entries = called.output or Entries()
+        for group in islice(entries.groups.values(), 1):  # A batch has one run and one model.
+            facts = run_facts(group.run, group.model)
+            if (name := " ".join(facts.values())) not in self._store.state.runs:
+                self._commit.runs[name] = facts
         checksums, lines = reads.checksums, []
         for row, group, data, before, after in entries.records:
             number = self._spools.add(group, entries.groups[group], data)
@@ -186,7 +192,7 @@ def run_planned_shard(
     with folder.locked(f"shard-{shard}", wait=wait):
         if is_finished(folder, shard):
             return
-        store = ShardStore(folder, shard, job.records.kind, caller.writer_threads)
+        store = ShardStore(folder, shard, job.packing(caller))
         dealt, sources = shard_parts(folder, description["plan"], shard), store.state.sources
         left = [gap for part in dealt for gap in parts_left(part, sources.get(folder.key(part)))]
         with ShardWriter([store], caller, job, hooks) as writer:

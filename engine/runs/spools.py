@@ -61,7 +61,7 @@ class Spools:
         verdict = "pass" if group.passed else "fail"
         sample = [group.barcode.folder if group.barcode else UNCLASSIFIED] * self._encoder.barcoded
         name = [file_name(run.flow_cell_id), verdict, *sample, file_name(run.run_id)[:8]]
-        file = f"{'_'.join(name)}_{self._shard}_{number}.{kind}"
+        file = f"{'_'.join(name)}_{self._shard}_{number}{self._encoder.records.suffix}"
         return "/".join([f"{kind}_{verdict}", *sample, file])
 
     def _seal(self, key: str) -> None:

@@ -18,10 +18,11 @@ from typing import NamedTuple
 from ..errors import OutputError
 from ..readers.batch import Reads
 from ..support.files import sha256_of, sync
+from ..writers.sorting import write_index
 from ..writers.summary import COLUMNS
 from .folder import RunFolder
 from .journal import Commit, Spool, append, replay, roll_back
-from .record_files import compress_bam, copy_without
+from .record_files import Packing
 
 SIGHTINGS = "sightings.tsv"
 UNKNOWN, ABSENT = -1, -2
@@ -69,8 +70,8 @@ class Row(NamedTuple):
 class ShardStore:
     """Opening it recovers from a kill, so nothing else may be writing the shard."""
 
-    def __init__(self, folder: RunFolder, shard: int, kind: str, threads: int = 1) -> None:
-        self.folder, self.shard, self._kind, self._threads = folder, shard, kind, threads
+    def __init__(self, folder: RunFolder, shard: int, packing: Packing) -> None:
+        self.folder, self.shard, self._packing = folder, shard, packing
         self._work, self._journal = folder.shard_folder(shard), folder.journal(shard)
         self._work.mkdir(exist_ok=True)
         self.state, journal_size = replay(self._journal)
@@ -127,10 +128,10 @@ class ShardStore:
         spent = []
         for number in sealed:
             spool = commit.spools[number]
-            if self._kind == "bam":
+            if self._packing.is_needed:
                 spent.append(self._work / spool.staged)
-                spool = replace(spool, staged=f"{number}.bam")
-                compress_bam(spent[-1], self._work / spool.staged, self._threads)
+                spool = replace(spool, staged=f"{number}{self._packing.records.suffix}")
+                self._packing.pack(spent[-1], self._work / spool.staged)
             commit.spools[number] = self._sealed(spool)
         self._commit(commit, spent)
 
@@ -154,15 +155,38 @@ class ShardStore:
             final, staged = self.folder.path / spool.path, f"{number}.edition-{commit.edition}"
             spool = replace(spool, staged=staged, records=max(spool.records - len(dropped), 0))
             if spool.records:
-                copy_without(set(dropped), final, self._work / staged, self._kind)
+                self._packing.copy_without(set(dropped), final, self._work / staged)
                 spool = self._sealed(spool)
             else:  # Safe before the commit: the reads of a missing file are withdrawn anyway.
                 final.unlink(missing_ok=True)
+                if spool.index_sha256:
+                    self._index_of(final).unlink(missing_ok=True)
             commit.spools[number] = spool
         self._commit(commit, [self._work / self.ledger])
 
+    def _index_of(self, path: Path) -> Path:
+        return path.with_name(path.name + self._packing.index_suffix)
+
+    def _staged_index(self, spool: Spool) -> Path:
+        return self._index_of(self._work / spool.staged)
+
+    def indexes(self) -> Iterator[Path]:
+        """Those of the published files. One that is missing or changed is made again."""
+        for spool in self.published.values():
+            if spool.index_sha256:
+                index = self._index_of(final := self.folder.path / spool.path)
+                if not index.exists() or sha256_of(index) != spool.index_sha256:
+                    write_index(final, staged := self._staged_index(spool))
+                    sync(staged)
+                    staged.replace(index)
+                yield index
+
     def _sealed(self, spool: Spool) -> Spool:
         sync(staged := self._work / spool.staged)
+        if self._packing.index_suffix:
+            write_index(staged, index := self._staged_index(spool))
+            sync(index)
+            spool = replace(spool, index_sha256=sha256_of(index))
         return replace(spool, size=staged.stat().st_size, sha256=sha256_of(staged))
 
     def _commit(self, commit: Commit, spent: list[Path]) -> None:
@@ -178,5 +202,9 @@ class ShardStore:
     def _publish(self, spool: Spool) -> None:
         final = self.folder.path / spool.path
         final.parent.mkdir(parents=True, exist_ok=True)
+        if spool.index_sha256:  # At no moment may a file stand beside an earlier edition's index.
+            self._index_of(final).unlink(missing_ok=True)
         (self._work / spool.staged).replace(final)
+        if spool.index_sha256:
+            self._staged_index(spool).replace(self._index_of(final))
         sync(final.parent)

@@ -1,8 +1,9 @@
 """A run whose records go to one open file, such as standard output."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import BinaryIO
 
 from ..basecaller import Basecaller
@@ -11,8 +12,11 @@ from ..readers import Part, Readers
 from ..readers.batch import Batch
 from ..readers.parts import Stamp
 from ..reads import RunInfo, Skipped
-from ..writers.encoder import StreamEncoder
+from ..support.files import building_file
+from ..writers.cram import as_cram
+from ..writers.encoder import StreamEncoder, SummarisingEncoder
 from ..writers.header import read_group
+from ..writers.summary import summary_header
 from .ids import SeenIds, each_once
 from .job import Hooks, Job, output_errors
 
@@ -47,20 +51,32 @@ def call_to_stream(
     job: Job,
     hooks: Hooks,
     compress: bool,
+    summary: Path | None = None,
 ) -> tuple[Counts, list[Skipped]]:
-    """Given a least qscore, the records that fail are left out."""
-    encoder, groups = job.encoder(StreamEncoder, caller, compress), []
+    """Given a least qscore, the records that fail are left out, of the `summary` too."""
+    encoder = job.encoder(SummarisingEncoder if summary else StreamEncoder, caller, compress)
+    groups = []
     with caller.readers(job.read_ids) as readers:
         if job.records.is_sam:
             # The header comes first and must name every run, so all files are looked into up front.
             groups = list(_read_groups(caller, dict.fromkeys(_survey_runs(readers, parts, hooks))))
-        with output_errors("the output", hooks) as hooks, closing(SeenIds()) as seen:
+        with output_errors("the output", hooks) as hooks, ExitStack() as stack:
+            seen, table = stack.enter_context(closing(SeenIds())), None
+            if summary:
+                draft = stack.enter_context(building_file(summary))
+                table = stack.enter_context(draft.open("wb"))
+                table.write(summary_header(encoder.barcoded, bool(encoder.header.contigs)).encode())
+            if job.records.kind == "cram":
+                file = stack.enter_context(as_cram(file, caller.writer_threads))
             tally = Tally(hooks.on_progress, total_size(parts))
             file.write(encoder.framed(encoder.opening(groups)))
             batches = each_once(readers.read(parts), caller, seen, job.max_reads)
             with closing(caller.outcomes(batches, encoder, hooks.cancel)) as outcomes:
                 for batch, called in outcomes:
-                    file.write(called.output or b"")
+                    records, rows = called.output or (b"", b"")
+                    file.write(records)
+                    if table:
+                        table.write(rows)
                     tally.add(batch, called.counts)
             reason = "changed during the run, and may have other reads now"
             changed = [Skipped(part.path, reason) for part in filter(_has_changed, parts)]

@@ -45,26 +45,40 @@ class Encoder:
     def opening(self, read_groups: list[str]) -> bytes:
         """What a file begins with, before any compression."""
         text = self.header.text(read_groups) if self.records.is_sam else ""
-        return (
-            bam_header(text, self.header.contigs) if self.records.kind == "bam" else text.encode()
-        )
+        return bam_header(text, self.header.contigs) if self.records.is_binary else text.encode()
 
     def framed(self, data: bytes) -> bytes:
-        return in_blocks(data, self.compress) if self.records.kind == "bam" else data
+        if self.records.is_binary:
+            return in_blocks(data, self.compress and self.records.kind == "bam")
+        return in_blocks(data) if self.records.compress else data
 
     @property
     def ending(self) -> bytes:
-        return END_MARKER if self.records.kind == "bam" else b""
+        return END_MARKER if self.records.is_binary or self.records.compress else b""
 
 
 class StreamEncoder(Encoder):
-    def __call__(self, calls: list[list[Call]]) -> bytes:
+    def _kept(self, calls: list[list[Call]]) -> list[Call]:
         """Given a least qscore, the records that fail are left out."""
-        kept = (
+        return [
             call for parts in calls for call in parts if not self.min_qscore or self.passes(call)
-        )
-        numbers = self.header.contig_numbers
-        return self.framed(b"".join([self.records.encode(call, numbers) for call in kept]))
+        ]
+
+    def _summary(self, calls: list[Call]) -> bytes:
+        return b""
+
+    def __call__(self, calls: list[list[Call]]) -> tuple[bytes, bytes]:
+        """The records, and any rows of a summary."""
+        kept, numbers = self._kept(calls), self.header.contig_numbers
+        data = b"".join([self.records.encode(call, numbers) for call in kept])
+        return self.framed(data), self._summary(kept)
+
+
+class SummarisingEncoder(StreamEncoder):
+    def _summary(self, calls: list[Call]) -> bytes:
+        aligned = bool(self.header.contigs)
+        rows = (summary_row(call, self.passes(call), self.barcoded, aligned) for call in calls)
+        return "".join(map("0".join, rows)).encode()
 
 
 class FolderEncoder(Encoder):

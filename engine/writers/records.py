@@ -14,7 +14,7 @@ from ..support.fastx import reverse_complement
 from .header import iso_time, read_group_id
 from .text import field, read_name, word
 
-FORMATS = ("bam", "sam", "fastq", "fasta")
+FORMATS = ("bam", "sam", "cram", "fastq", "fasta")
 HEADER_STYLES = ("tags", "minknow")
 UNMAPPED, REVERSE, SECONDARY, SUPPLEMENTARY = 4, 16, 256, 2048
 
@@ -147,6 +147,7 @@ def _aligned(whole: Record, alignments: tuple[Alignment, ...]) -> Iterator[Recor
             ("NM:i", hit.edit_distance),
             ("tp:A", "S" if hit.secondary else "P"),
             ("MD:Z", hit.differences),
+            *hit.tags,
         ]
         if len(parts) > 1 and not hit.secondary:
             others = (_supplement(other, length) for other in parts if other is not hit)
@@ -175,11 +176,17 @@ class RecordFormat:
     moves: bool = False
     header_style: str = "tags"
     """For FASTQ and FASTA: SAM tags, which `minimap2 -y` copies, or MinKNOW's key=value words."""
+    compress: bool = False
+    """For FASTQ and FASTA: gzip, in blocks as by bgzip."""
 
     def __post_init__(self) -> None:
         if self.kind not in FORMATS or self.header_style not in HEADER_STYLES:
             raise UsageError(
                 f"the format is one of {FORMATS}, and the header style one of {HEADER_STYLES}"
+            )
+        if self.compress and self.is_sam:
+            raise UsageError(
+                "--compress is for FASTQ and FASTA; BAM and CRAM always are compressed"
             )
         if self.header_style == "minknow" and (self.is_sam or self.moves):
             raise UsageError(
@@ -188,7 +195,16 @@ class RecordFormat:
 
     @property
     def is_sam(self) -> bool:
-        return self.kind in ("bam", "sam")
+        return self.kind in ("bam", "sam", "cram")
+
+    @property
+    def is_binary(self) -> bool:
+        """CRAM is made from BAM."""
+        return self.kind in ("bam", "cram")
+
+    @property
+    def suffix(self) -> str:
+        return f".{self.kind}" + ".gz" * self.compress
 
     def encode(self, call: Call, contig_numbers: Mapping[str, int]) -> bytes:
         """All its records. BAM's are not yet compressed."""
@@ -196,7 +212,7 @@ class RecordFormat:
         if self.is_sam:
             whole = Record(name, call.sequence, call.qualities, _tags(call, self.moves))
             records = _aligned(whole, call.alignments) if call.alignments else [whole]
-            if self.kind == "bam":
+            if self.is_binary:
                 return b"".join([record.bam(contig_numbers) for record in records])
             return "".join(map(Record.sam, records)).encode()
         if self.header_style == "minknow":

@@ -37,10 +37,11 @@ ALIGNMENT_COLUMNS = [
     "alignment_identity",
 ]
 UNCLASSIFIED = "unclassified"
+SUMMARY_NAME = "sequencing_summary.txt"
 
 
-def summary_columns(barcoded: bool, aligned: bool) -> list[str]:
-    return COLUMNS + BARCODE_COLUMNS * barcoded + ALIGNMENT_COLUMNS * aligned
+def summary_header(barcoded: bool, aligned: bool) -> str:
+    return "\t".join(COLUMNS + BARCODE_COLUMNS * barcoded + ALIGNMENT_COLUMNS * aligned) + "\n"
 
 
 def summary_row(call: Call, passed: bool, barcoded: bool, aligned: bool) -> tuple[str, str]:

@@ -5,13 +5,13 @@ import resource
 import numpy as np
 import pysam
 import pytest
-from catcaller.analysis.demux import demultiplex
+from catcaller.analysis import bins
+from catcaller.analysis.demux import DemuxOptions, demultiplex
 from catcaller.engine import InputError, Settings
 from catcaller.engine.calls import Strand
 from catcaller.engine.finish import Finisher
 from catcaller.engine.finish.kits import load_kit
-from catcaller.engine.support.fastx import read_fastx
-from catcaller.engine.writers import spools
+from catcaller.engine.support.fastx import read_fastx, reverse_complement
 from helpers import catcaller, random_dna, sam_records
 
 KIT = "SQK-RBK004"
@@ -133,7 +133,7 @@ def test_a_slice_keeps_each_base_on_its_samples(random):
 
 
 def test_spooling_loses_no_record(demux, reads, tmp_path, monkeypatch):
-    monkeypatch.setattr(spools, "BUFFER_LETTERS", 1000)
+    monkeypatch.setattr(bins, "BUFFER_BYTES", 1000)
     many = {f"{name}.{n}": read for n in range(20) for name, read in reads.items()}
     assert bases(demux(sam(tmp_path / "in.sam", many), trim=False)) == many
 
@@ -151,3 +151,36 @@ def test_more_barcodes_than_open_files(tmp_path, random):
     )
     assert len(list((tmp_path / "out").glob("barcode*"))) == 160
     assert pysam.view("-c", str(tmp_path / "out/barcode80.bam")) == "1\n"
+
+
+def test_without_classifying_two_kits_barcodes_stay_apart(tmp_path):
+    labels = [f"{KIT}_barcode01", "EXP-NBD104_barcode01", f"{KIT}_barcode02", "a b", "a_b"]
+    files = [
+        sam(tmp_path / f"{n}.sam", {f"r{n}": "ACGT"}, f"BC:Z:{x}") for n, x in enumerate(labels)
+    ]
+    counts = demultiplex(files, None, tmp_path / "out")
+    assert (len(counts), counts.keys() > {*labels[:2], "barcode02", "a_b"}) == (5, True)
+    assert {path.stem for path in (tmp_path / "out").iterdir()} == counts.keys()
+    chosen = DemuxOptions(read_ids=frozenset(["r2", "r3", "r4"]), max_reads=1)
+    assert demultiplex(files, None, tmp_path / "one", chosen) == {"barcode02": 1}
+
+
+def test_a_reads_other_alignments_follow_its_primary(demux, reads, tmp_path):
+    header, size = HEADER + "@SQ\tSN:chr\tLN:9000\n", len(reads["r1"])
+    (path := tmp_path / "in.sam").write_text(
+        f"{header}r1\t256\tchr\t1\t0\t{size}M\t*\t0\t0\t*\t*\tRG:Z:run\n"
+        f"r1\t2048\tchr\t5\t9\t{size - 4}H4M\t*\t0\t0\t{reads['r1'][-4:]}\t*\tRG:Z:run\n"
+        f"r1\t16\tchr\t99\t60\t{size}M\t*\t0\t0\t{reverse_complement(reads['r1'])}\t*\tRG:Z:run\tNM:i:0\n"
+    )
+    (kept,) = demux(path, trim=False).iterdir()
+    tags = {record.flag: record.get_tag("BC") for record in sam_records(kept)}
+    assert tags == dict.fromkeys((16, 256, 2048), f"{KIT}_barcode01")
+    (record,) = sam_records(demux(path) / "barcode01.bam")
+    assert (record.flag, record.query_sequence, record.has_tag("NM")) == (
+        4,
+        reads["r1"][-300:],
+        False,
+    )
+    other = sam(tmp_path / "other.sam", reads, header="@SQ\tSN:chr\tLN:8000\n")
+    with pytest.raises(InputError, match=r"other\.sam is aligned to another reference"):
+        demultiplex([path, other], None, tmp_path / "mixed")

@@ -96,7 +96,7 @@ def test_bam_that_was_stopped_does_not_look_whole(tmp_path, long_signal):
     [
         (["model", EXAMPLE], "model is a model, not reads"),
         (["hac", EXAMPLE], "(-m hac)"),
-        ([EXAMPLE, "--kit-name", "SQK-RBK004", "--barcode-arrangement", "k.toml"], "given 2 times"),
+        ([EXAMPLE, "--kit-name", "SQK-RBK004", "--kit-name", "EXP-NBD104"], "only once"),
         ([EXAMPLE, "-o", "calls", "--shard", ""], "a shard is I/N"),
         ([EXAMPLE, ""], "an input's name is empty"),
     ],

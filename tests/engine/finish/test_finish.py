@@ -131,7 +131,7 @@ FAB1,SQK-NBD114-24,barcode02,lung
 )
 def test_sheets_read_alike_however_they_were_saved(tmp_path, text):
     (tmp_path / "sheet.csv").write_bytes(text.encode())
-    samples = read_sample_sheet(tmp_path / "sheet.csv", load_kit(NATIVE))
+    samples = read_sample_sheet(tmp_path / "sheet.csv", [load_kit(NATIVE)])
     assert [(s.flow_cell_id, s.barcode, s.alias) for s in samples] == [
         ("FAB1", "barcode01", "liver"),
         ("FAB1", "barcode02", "lung"),
@@ -153,7 +153,7 @@ def test_sheets_read_alike_however_they_were_saved(tmp_path, text):
 def test_a_doubtful_sheet_names_its_row_and_cause(tmp_path, old, new, cause):
     (tmp_path / "sheet.csv").write_text(SHEET.replace(old, new))
     with pytest.raises(InputError, match=f"line 3: .*{cause}"):
-        read_sample_sheet(tmp_path / "sheet.csv", load_kit(NATIVE))
+        read_sample_sheet(tmp_path / "sheet.csv", [load_kit(NATIVE)])
 
 
 def test_a_sheet_applies_by_flow_cell_and_limits_the_barcodes(tmp_path, random):

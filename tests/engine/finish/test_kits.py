@@ -4,7 +4,7 @@ import json
 import pickle
 
 import pytest
-from catcaller.engine import InputError, RunInfo, Settings
+from catcaller.engine import InputError, RunInfo, Settings, UsageError
 from catcaller.engine.finish import TRIAL_READS, Finisher
 from catcaller.engine.finish.adapters import LIGATION, RAPID
 from catcaller.engine.finish.kits import load_kit
@@ -99,7 +99,7 @@ def test_each_scoring_key_decides_a_read(custom, own, random):
     for read, *tables in cases:
         finishers = [custom(tables=f"[scoring]\n{table}", **ends) for table in tables]
         assert [sort(finisher, read)[0] for finisher in finishers] == ["barcode02", None], tables
-        assert finishers[0].kit.identity() != finishers[1].kit.identity()
+        assert finishers[0].kits[0].identity() != finishers[1].kits[0].identity()
 
 
 @pytest.mark.parametrize("inner", [INNER, "TTGACGCATGCATG"])
@@ -157,13 +157,13 @@ def test_an_unclassified_read_keeps_any_barcode(kit, random):
 
 def test_a_flank_that_went_with_the_adapter_is_not_missed(random):
     finisher, insert = Finisher(Settings(kit="SQK-RBK001")), random_dna(random, 300)
-    read = finisher.kit.ends[0].barcodes["barcode03"] + RAPID + insert
+    read = finisher.kits[0].ends[0].barcodes["barcode03"] + RAPID + insert
     assert finisher.examine(read, None)[0].score == 1
 
 
 def test_perfect_flanks_do_not_pass_off_a_stray_barcode(random):
     finisher, insert = Finisher(Settings(kit="EXP-NBD104")), random_dna(random, 300)
-    end = finisher.kit.ends[0]
+    end = finisher.kits[0].ends[0]
     reads = (end.outer + random_dna(random, 24) + end.inner + insert for _ in range(1000))
     assert sum(bool(sort(finisher, read)[0]) for read in reads) < 5
 
@@ -187,3 +187,38 @@ def test_a_pickled_finisher_needs_none_of_its_files(custom, own, random, tmp_pat
         file.unlink()
     assert answer == ("barcode03", insert)
     assert sort(pickle.loads(unused), read) == sort(pickle.loads(used), read) == answer
+
+
+def marked(kit, number):
+    end = load_kit(kit).ends[0]
+    return end.outer + end.barcodes[f"barcode{number:02}"] + end.inner
+
+
+def test_several_kits_compete_and_keep_their_samples_apart(random):
+    finisher = Finisher(Settings(kit="EXP-NBD104, exp-nbd114 SQK-RBK114-24"))
+    insert = random_dna(random, 400)
+    # The rapid and the native barcode13 have the same bases, and differ only in their flanks.
+    for kit, number in [("EXP-NBD104", 1), ("EXP-NBD114", 13), ("SQK-RBK114-24", 13)]:
+        found = finisher.examine(mutate(random, marked(kit, number), 2) + insert, None)[0]
+        assert found.barcode.folder == f"{kit}_barcode{number:02}"
+    chimera = marked("EXP-NBD104", 1) + insert + flip(marked("EXP-NBD114", 13))
+    assert sort(finisher, chimera)[0] is None
+    assert sort(finisher, insert + flip(marked("SQK-RBK114-24", 2)))[0] is None
+    with pytest.raises(UsageError, match="both have barcode01"):
+        Finisher(Settings(kit="EXP-NBD104,EXP-NBD196"))
+
+
+def test_a_sheet_gives_the_kits(tmp_path, random):
+    def finisher(rows, **settings):
+        (sheet := tmp_path / "sheet.csv").write_text(f"kit,barcode,alias\n{rows}")
+        return Finisher(Settings(sample_sheet=sheet, **settings))
+
+    kits = "SQK-LSK109 EXP-NBD104 EXP-NBD114"
+    both = finisher(f"{kits},1,a\n{kits},13,b\nSQK-RBK004,1,c")
+    reads = [marked("EXP-NBD104", 1), marked("EXP-NBD114", 13), marked("SQK-RBK004", 1)]
+    found = [both.examine(read + random_dna(random, 300), None)[0] for read in reads]
+    assert [each.barcode.alias for each in found] == ["a", "b", "c"]
+    with pytest.raises(UsageError, match="no known barcoding kit"):
+        finisher("SQK-LSK109,1,a")
+    with pytest.raises(InputError, match="line 2: several of the kits have a barcode01"):
+        finisher(",1,a", kit="EXP-NBD104 SQK-RBK004")

@@ -2,6 +2,7 @@ import gzip
 import hashlib
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -403,7 +404,5 @@ def test_the_report_gives_a_summarys_figures(tmp_path):
             + "".join(rows)
         )
     catcaller("report", tmp_path / "summary.txt.gz", "-o", tmp_path / "r.html")
-    figures = "".join(
-        f"<td>{figure}</td>" for figure in (5, 5, 0, "9,600", "3,000", "2,000", "4,000", 10.0)
-    )
-    assert figures in (tmp_path / "r.html").read_text()
+    figures = re.findall("<dd>([^<]*)</dd>", (tmp_path / "r.html").read_text())
+    assert figures == ["5", "5", "0", "9,600", "3,000", "2,000", "4,000", "10.0"]

@@ -136,7 +136,7 @@ def test_a_damaged_id_list_is_refused_by_line(tmp_path, text, cause):
 def test_a_sheet_says_what_it_leaves_out(tmp_path, caplog):
     sheet, kit = tmp_path / "sheet.csv", load_kit("SQK-RBK004")
     sheet.write_text('#barcode,name,notes\n1,liver,"two\nlines"\n#2,lung,\n3,heart,\n')
-    assert [sample.barcode for sample in read_sample_sheet(sheet, kit)] == [
+    assert [sample.barcode for sample in read_sample_sheet(sheet, [kit])] == [
         "barcode01",
         "barcode03",
     ]
@@ -144,4 +144,4 @@ def test_a_sheet_says_what_it_leaves_out(tmp_path, caplog):
     assert "line 4: left out" in caplog.text
     sheet.write_text('barcode,alias,notes\n1,liver,"\n2,lung,"\n')
     with pytest.raises(InputError, match="line 2: a quotation mark"):
-        read_sample_sheet(sheet, kit)
+        read_sample_sheet(sheet, [kit])
