@@ -9,6 +9,7 @@ TensorRT-RTX engine. Its GPU branches have not run yet.
 
 import logging
 import re
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib.util import find_spec
@@ -16,19 +17,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from catcaller.analysis.benchmark import READS, Benchmark, rate
 from catcaller.analysis.call_files import Record
 from catcaller.analysis.evaluation import evaluate
-from catcaller.engine import Basecaller, DeviceError
+from catcaller.engine import Basecaller, DeviceError, open_reads
 from catcaller.engine.backends import GPU_BACKENDS, tensorrt_engines
 from catcaller.engine.backends.cuda.driver import find_driver
 from catcaller.engine.backends.gpu_graph import gpu_graph
+from catcaller.engine.backends.onnx_cpu import CpuSlot
 from catcaller.engine.backends.torch_network import load_network
-from catcaller.engine.decode.sparse import FRAME
+from catcaller.engine.decode.search import PIECE_WINDOWS, beam_search
+from catcaller.engine.decode.sparse import FRAME, best_moves
 from catcaller.engine.finish.align import load_aligner
 from catcaller.engine.models.catalogue import shipped_models
 from catcaller.engine.models.description import Model
+from catcaller.engine.signal.scaling import rescaled
 from catcaller.export.folder import export_model
 from catcaller.export.sources import load_source
 from catcaller.network import PRESETS, Network
@@ -100,11 +105,28 @@ def show_kernels(model: Model, scratch: Path) -> None:
     graph, _ = gpu_graph(model, "fp16")
     tensorrt_engines.load_tensorrt().build(graph, model.window, 256, scratch / "timings")
     logger.removeHandler(handler)
-    layers = re.findall(r"^Name: (.*?), LayerType: (\w+)", "\n".join(lines), re.MULTILINE)
+    logger.setLevel(logging.NOTSET)
+    layers = re.findall(r"(?m)^Name: (.*?), LayerType: (\w+)", "\n".join(lines))
     kernels = [name for name, kind in layers if kind not in ("reshape", "cast", "shape_call")]
     moves = sum(bool(re.fullmatch(ONLY_MOVES, name)) for name in kernels)
     label = f"  TensorRT's kernels that only move data ({moves} of {len(kernels)})"
     show(label, 100 * moves / len(kernels), "%", most=15 if model.tier == "hac" else None)
+
+
+def show_search(model: Model) -> None:
+    """On one core, over a GPU's form of the posteriors, repeated until no cache holds them."""
+    signal = np.concatenate([read.signal for read in open_reads(READS)])
+    scaled = rescaled(signal, model.scaling)[: PIECE_WINDOWS * model.window]
+    posterior = CpuSlot(model, model.graph).posterior(scaled.reshape(-1, model.window))
+    piece, frames = best_moves(posterior), np.full(len(posterior), model.frames, np.int32)
+    for paths in dict.fromkeys((0, model.consensus)):
+        pieces = [piece.copy() for _ in range(2 if paths else 50)]
+        began = time.thread_time()
+        for each in pieces:
+            beam_search(each, frames, paths=paths)
+        millions = len(pieces) * len(scaled) / (time.thread_time() - began) / 1e6
+        label = f"  the search, with a consensus of {paths}"
+        show(label, millions, "million samples a CPU-second", least=None if paths else 70)
 
 
 @torch.no_grad()
@@ -154,6 +176,8 @@ def main(scratch: Path) -> None:
         show_ceilings(model)
         if find_spec("tensorrt_rtx") and not find_spec("tensorrt"):
             show_kernels(model, scratch)
+        if trained:
+            show_search(model)
         baseline = eager_baseline(model)
         if not (trained or GPUS):
             continue

@@ -1,5 +1,5 @@
-# Four numbers at once, in the compiler's portable vectors. Cython takes them for scalars, so what
-# does not give its operands' type is a macro. A comparison gives -1 in each lane where it holds.
+# Three numbers at once, in the compiler's portable vectors of four. Cython takes them for scalars, so
+# what does not give its operands' type is a macro. A comparison gives -1 in each lane where it holds.
 cdef extern from *:
     """
     #include <string.h>
@@ -11,11 +11,14 @@ cdef extern from *:
     #define floats(a, b, c) ((Floats){a, b, c, 0})
     #define words(a, b, c) ((Words){a, b, c, 0})
     #define lane(v, i) ((v)[i])
-    #define shuffled(v, a, b, c) ({ __typeof__(v) x = v; (__typeof__(v)){x[a], x[b], x[c], x[3]}; })
+    #define shuffled(v, a, b, c) ({ __typeof__(v) x = v; (__typeof__(v)){x[a], x[b], x[c], x[c]}; })
+    /* By bytes, for which one quick instruction serves. `places` makes `at` from lane numbers. */
+    #define places(lanes) ((lanes) * 0x04040404 + 0x03020100)
     #ifdef __clang__
-    #define picked(v, at) ({ Words y = v, i = at; words(y[i[0]], y[i[1]], y[i[2]]); })
+    #define picked(v, at) ({ Words y = v, i = at >> 2 & 3; words(y[i[0]], y[i[1]], y[i[2]]); })
     #else
-    #define picked __builtin_shuffle
+    typedef unsigned char Octets __attribute__((vector_size(16)));
+    #define picked(v, at) ((Words)__builtin_shuffle((Octets)(v), (Octets)(at)))
     #endif
     #define bits_of(v) ((Words)(v))
     #define floats_of(v) ((Floats)(v))
@@ -43,6 +46,7 @@ cdef extern from *:
     float float_in "lane"(Floats, int) nogil
     int word_in "lane"(Words, int) nogil
     Words shuffled(Words, int, int, int) nogil
+    Words places(Words) nogil
     Words picked(Words, Words) nogil
     Words bits_of(Floats) nogil
     Floats floats_of(Words) nogil

@@ -43,7 +43,8 @@ cdef inline void _spread(const form* row, float* table) noexcept nogil:
         __builtin_prefetch(row + PREFETCH_FRAMES)  # Fresh from a GPU, so in no cache.
         for part in range(3):  # The compiler unrolls only short loops.
             for i in range(KEPT // 3):
-                table[row.columns[3 * i + part]] = CODE_TO_PROBABILITY[row.codes[3 * i + part]]
+                memcpy(  # As integers, of which a CPU stores more at once.
+                    table + row.columns[3 * i + part], &CODE_TO_PROBABILITY[row.codes[3 * i + part]], 4)
 
 
 cdef inline void _clear(const form* row, float* table) noexcept nogil:
@@ -52,7 +53,7 @@ cdef inline void _clear(const form* row, float* table) noexcept nogil:
     if form is BestMoves:
         for part in range(3):
             for i in range(KEPT // 3):
-                table[row.columns[3 * i + part]] = unlisted
+                memcpy(table + row.columns[3 * i + part], &unlisted, 4)
 
 
 cdef inline float _moves(
@@ -74,12 +75,11 @@ cdef inline float _one_move(const form* row, int states, int state, int move) no
     if form is float:
         return row[move * states + state]
     else:
+        # The moves after the sixteenth are too unlikely to bear on a quality.
         code = folded(
             where_equal(shorts_at(row.columns), column, widened_at(row.codes))
-            | where_equal(shorts_at(&row.columns[8]), column, widened_at(&row.codes[8]))
-            | where_equal(shorts_at(&row.columns[KEPT - 8]), column, widened_at(&row.codes[KEPT - 8])))
-        code |= code >> 32
-        return CODE_TO_PROBABILITY[<uint8_t>(code | code >> 16)]
+            | where_equal(shorts_at(&row.columns[8]), column, widened_at(&row.codes[8])))
+        return CODE_TO_PROBABILITY[<uint8_t>(code * 0x0001000100010001ULL >> 48)]
 
 
 cdef inline bint _unlisted(const form* row, float occupancy, int count) noexcept nogil:

@@ -7,7 +7,7 @@ probabilities, rescaled each frame.
 from libc.math cimport exp, sqrtf
 from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memmove, memset
+from libc.string cimport memcpy, memmove, memset
 
 include "vector.pxi"
 include "lanes.pxi"
@@ -19,6 +19,7 @@ cdef extern from *:
 cdef enum:
     MAX_WIDTH = 1024
     PREFETCH_FRAMES = 8
+    TOGETHER = 4  # windows of a CRF that are searched at once
     # A table of qualities is indexed by the leading bits of a chance of error.
     DROPPED_BITS = 13
 
@@ -56,6 +57,10 @@ cdef struct Search:
     Paths paths
     Letter* letters
     float* table
+    # A CRF's window, and where its results go.
+    int frames
+    uint8_t* bases
+    float* errors
 
 
 cdef inline int _add_node(Search* s, int parent, int base, int frame) noexcept nogil:
@@ -156,15 +161,14 @@ cdef inline int _trace(Search* s, int frames, uint8_t* bases) noexcept nogil:
     node = s.beams[best].node
     memset(bases, 0, frames)
     while s.nodes[node].parent >= 0:
+        __builtin_prefetch(s.nodes + node - 3 * PREFETCH_FRAMES)
+        s.emitted[length] = node
         length += 1
         node = s.nodes[node].parent
-    node = s.beams[best].node
-    while s.nodes[node].parent >= 0:
+    for i in range(length):
         # Each base takes the frame in which it most likely began, as far as order allows.
-        length -= 1
-        limit = max(min(s.nodes[node].frame, limit - 1), length)
-        bases[limit] = s.nodes[node].base + 1
-        node = s.nodes[node].parent
+        limit = max(min(s.nodes[s.emitted[i]].frame, limit - 1), length - 1 - i)
+        bases[limit] = s.nodes[s.emitted[i]].base + 1
     return node
 
 
@@ -297,10 +301,7 @@ cdef inline void _run_beams(
 include "three_beams.pxi"
 
 
-cdef vectorised _search_crf(
-    Search* s, const form* posterior, int frames, int states, bint steady,
-    uint8_t* bases, float* errors,
-) noexcept nogil:
+cdef inline void _begin_crf(Search* s, const form* posterior, int states) noexcept nogil:
     cdef int state
     cdef float[5] moves
     cdef float total
@@ -312,15 +313,30 @@ cdef vectorised _search_crf(
         s.next[state] = Beam(_add_node(s, -1, 0, -1), 0, 0, state, total, 0, 0)
     s.beams[0], s.count, s.next_count = s.next[0], 1, states
     _keep_best(s, 0)
-    if s.width == 3 and steady:
-        _run_three_beams(s, posterior, frames, states)
-    else:
-        _run_beams(s, posterior, frames, states, steady)
-    state = _trace(s, frames, bases)
-    _rate_bases(posterior, frames, states, state, bases, errors, s.emitted)
+
+
+cdef inline void _end_crf(Search* s, const form* posterior, int states) noexcept nogil:
+    cdef int state = _trace(s, s.frames, s.bases)
+    _rate_bases(posterior, s.frames, states, state, s.bases, s.errors, s.emitted)
     if s.paths.count:
-        _seek_consensus(&s.paths, s.letters, s.table, posterior, frames, states, bases, errors)
-        _rate_bases(posterior, frames, states, state, bases, errors, s.emitted)
+        _seek_consensus(&s.paths, s.letters, s.table, posterior, s.frames, states, s.bases, s.errors)
+        _rate_bases(posterior, s.frames, states, state, s.bases, s.errors, s.emitted)
+
+
+cdef vectorised _search_crf(
+    Search** searches, int count, const form* posterior, Py_ssize_t step, int states, bint steady
+) noexcept nogil:
+    """`count` windows, which lie `step` apart."""
+    cdef int i
+    for i in range(count):
+        _begin_crf(searches[i], posterior + i * step, states)
+    if searches[0].width == 3 and steady:
+        _run_three_beams(searches, count, posterior, step, states)
+    else:
+        for i in range(count):
+            _run_beams(searches[i], posterior + i * step, searches[i].frames, states, steady)
+    for i in range(count):
+        _end_crf(searches[i], posterior + i * step, states)
 
 
 cdef class _Workspace:
@@ -409,18 +425,24 @@ def search_crf(
     if moves not in (80, 320, 1280, 5120):
         raise ValueError("the scores do not make a CRF of 2 to 5 bases")
     cdef int states = moves // 5
-    cdef _Workspace space = _Workspace(posterior.shape[1], width, cut, states, paths)
-    cdef Py_ssize_t i
+    cdef Py_ssize_t first = 0, frames = posterior.shape[1], windows = lengths.shape[0]
+    cdef int i, count = min(windows, TOGETHER)
+    cdef Search* searches[TOGETHER]
+    spaces = [_Workspace(frames, width, cut, states, paths) for i in range(count)]
+    for i in range(count):
+        searches[i] = &(<_Workspace>spaces[i]).search
     with nogil:
-        for i in range(lengths.shape[0]):
+        while first < windows:
+            count = min(windows - first, TOGETHER)
+            for i in range(count):
+                searches[i].frames = lengths[first + i]
+                searches[i].bases, searches[i].errors = &bases[first + i, 0], &errors[first + i, 0]
             if element is float:
-                _search_crf(
-                    &space.search, &posterior[i, 0, 0], lengths[i], states, steady,
-                    &bases[i, 0], &errors[i, 0])
+                _search_crf(searches, count, &posterior[first, 0, 0], frames * moves, states, steady)
             else:
                 _search_crf(
-                    &space.search, <const BestMoves*>&posterior[i, 0, 0], lengths[i], states, steady,
-                    &bases[i, 0], &errors[i, 0])
+                    searches, count, <const BestMoves*>&posterior[first, 0, 0], frames, states, steady)
+            first += count
 
 
 def look_up_qualities(

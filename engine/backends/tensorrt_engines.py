@@ -120,6 +120,8 @@ class TensorRt:
         profile = check(builder.create_optimization_profile(), "making a profile")
         profile.set_shape(INPUT, (1, window), (max_windows, window), (max_windows, window))
         config = check(builder.create_builder_config(), "making its settings")
+        if logger.isEnabledFor(logging.DEBUG):  # The log then lists the engine's kernels.
+            config.profiling_verbosity = module.ProfilingVerbosity.DETAILED
         check(config.add_optimization_profile(profile) >= 0, "adding the profile")
         timing_cache = check(
             config.create_timing_cache(_read_entry(timings) or b""), "reading its timings"

@@ -7,6 +7,7 @@ from itertools import groupby, product
 import edlib
 import numpy as np
 import pytest
+from catcaller.engine.decode.search import beam_search, posterior_of
 from catcaller.engine.decode.sparse import best_moves
 from catcaller.ext.crf import move_posterior
 from catcaller.ext.search import search_crf, search_ctc
@@ -99,6 +100,17 @@ def test_a_search_that_the_best_moves_leave_behind_finds_its_way_back(width, pat
         state = (move - 1) * 256 + state // 4 if move else state
     bases, _ = search(search_crf, best_moves(posterior), width, 0.01, steady=True, paths=paths)
     np.testing.assert_array_equal(bases[102:], moves[102:])
+
+
+@pytest.mark.parametrize("form", [np.asarray, best_moves])
+def test_a_windows_call_does_not_depend_on_those_searched_with_it(form, random):
+    posterior = form(posterior_of(random.normal(0, 3, (7, 50, 320)).astype(np.float32)))
+    frames = np.array([50, 1, 17, 50, 2, 49, 30], np.int32)
+    together = beam_search(posterior, frames)
+    for row in range(7):
+        alone = beam_search(posterior[row : row + 1], frames[row : row + 1])
+        for part, whole in zip(alone, together, strict=True):
+            np.testing.assert_array_equal(part[0], whole[row])
 
 
 def test_the_consensus_has_fewer_expected_errors_than_the_likeliest_sequence():
