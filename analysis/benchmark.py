@@ -26,7 +26,7 @@ from ..engine.runs.stream import call_to_stream
 READS = Path(__file__).with_name("simulated_reads.pod5")
 READ_SAMPLES = 45_000
 MOST_READS = 25_000
-"""About 1 GB of scratch."""
+"""About 1 GB of scratch, and the smaller files before it as much again."""
 
 
 @dataclass(frozen=True)

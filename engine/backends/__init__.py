@@ -8,7 +8,7 @@ from functools import partial
 from importlib import import_module
 from typing import cast
 
-from ..errors import DeviceError, UsageError, first_line
+from ..errors import DeviceError, ModelError, UsageError, first_line
 from ..models.description import Model
 from ..settings import Settings
 from .cpu import choose_cpu_path, cpu_slots, with_fused_windows
@@ -35,7 +35,9 @@ def load_gpu_backend(name: str) -> GpuBackend:
         backend.load()
         for needed in ("pycuda.driver", "cuda.bindings.driver"):
             import_module(needed)
-    except (ImportError, OSError) as error:
+    except DeviceError:
+        raise
+    except Exception as error:  # A library that does not fit the driver may raise anything.
         raise DeviceError(f"it cannot be loaded: {first_line(error)}") from error
     return backend
 
@@ -115,10 +117,12 @@ def _on_gpus(name: str, gpus: list[Gpu], settings: Settings, model: Model) -> Ha
             slots, size = Hardware(name, precision, backend, (gpu,)).slots(model, settings)
             with closing(ShrinkingSlot(slots[0], size)) as slot:
                 slot.open()
-        except DeviceError as error:
+        except ModelError:
+            raise
+        except Exception as error:  # As above.
+            failures[gpu] = str(error) if isinstance(error, DeviceError) else first_line(error)
             if settings.device != "auto":
-                raise DeviceError(f"on {gpu}, {error}") from error
-            failures[gpu] = str(error)
+                raise DeviceError(f"on {gpu}, {failures[gpu]}") from error
     if len(failures) == len(gpus):
         raise DeviceError(failures[gpus[0]])
     for gpu, reason in failures.items():

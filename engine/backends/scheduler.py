@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing
+from functools import cache
 from queue import SimpleQueue
 from threading import RLock, Thread
 from weakref import WeakSet
@@ -93,16 +94,15 @@ class Scheduler:
         """Whether the slot goes on."""
         if not (result.running() or result.set_running_or_notify_cancel()):
             return True
-        windows: Windows
+        cut = cache(cut)  # Another slot may need the same windows.
         try:
             if self._closed:
                 raise Cancelled("the basecaller is closed")
-            windows = cut()
-            self._decoder.decode(slot.run(windows), windows.frames, result)
+            self._decoder.decode(slot.run(cut()), cut().frames, result)
         except BaseException as error:
             with self._lock:
                 if not self._closed and self._retires(error):
-                    self._jobs.put((lambda: windows, result))
+                    self._jobs.put((cut, result))
                     return False
             result.set_exception(error)
             slot.close()  # Its state is unknown, but a fault should cost only one call.

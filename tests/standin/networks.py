@@ -6,6 +6,7 @@ STANDIN_BROKEN=tensorrt, TensorRT loads but cannot start, as it is with too old 
 
 import ctypes
 import os
+import sys
 from functools import cache
 
 import numpy as np
@@ -125,5 +126,6 @@ runtime.InferenceSession = open_session
 runtime.get_available_providers = lambda: CudaSession.get_providers(None)
 runtime.preload_dlls = lambda: print("Failed to load libcudnn.so.9")
 runtime.OrtDevice.make = staticmethod(lambda *_: real_device("cpu", 0))
+sys.modules["torch"] = None  # It takes seconds to import, only to find no GPU.
 tensorrt_rtx.Runtime = Runtime
 tensorrt_engines.TensorRt.build = lambda self, graph, *_: graph

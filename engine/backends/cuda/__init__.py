@@ -1,1 +1,1 @@
-"""What the GPU back ends share. None of it has run on a GPU yet."""
+"""What the GPU back ends share. It has run on a stand-in for the driver, but never on a GPU."""
