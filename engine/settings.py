@@ -18,7 +18,7 @@ MAX_BATCH = 8192
 @dataclass(frozen=True)
 class Settings:
     model: str | Path = "fast"
-    """A tier, a shipped model's name, or a model folder."""
+    """A tier, a shipped model's name, or a folder, ours or Dorado's; or several, with commas."""
     device: str = "auto"
     """auto, cpu, cuda:all, or GPUs by number as in cuda:0,1."""
     backend: str = "auto"

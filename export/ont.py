@@ -68,7 +68,7 @@ def _fold_norms(tensors: Weights, listed: list[Layer]) -> None:
     for number, layer in numbered(listed):
         if isinstance(layer, Conv) and layer.norm:
             gain, shift, mean, variance = (tensors.pop(f"{number}.{part}") for part in NORM_PARTS)
-            gain = gain / np.sqrt(variance + NORM_EPSILON)
+            gain = np.divide(gain, np.sqrt(variance + NORM_EPSILON), dtype=np.float32)
             weight, bias = f"{number}.conv.weight", f"{number}.conv.bias"
             tensors[weight] = tensors[weight] * gain[:, None, None]
             tensors[bias] = (tensors.get(bias, 0) - mean) * gain + shift

@@ -45,7 +45,7 @@ def split_call(call: Call, signal: NDArray[np.int16], rules: SignalRules) -> lis
         clear = np.count_nonzero(called[spike] > clear_level) >= CLEAR_SAMPLES
         if (
             clear
-            or len(spike) >= LONG_SAMPLES
+            or (rules.long_openings and len(spike) >= LONG_SAMPLES)
             or front_adapter_end(call.sequence[after : after + RAPID_REACH])
         ):
             spans.append((first, before, int(spike[0]) // call.stride))

@@ -1,5 +1,6 @@
 """The shipped models, and how a name, a tier or a folder finds its models."""
 
+import re
 from pathlib import Path
 
 from ..errors import ModelError
@@ -42,6 +43,8 @@ def _find(name: str | Path) -> list[Model]:
             f"{name} is not shipped with this version: use {successor.tier}, which is now "
             f"{successor.name}, or give the path of a copy of its folder"
         )
+    if re.search(r"dna_r[\d.]+_e8.*_(fast|hac|sup)@v", Path(name).name):
+        raise ModelError(f"{name} is no folder: download and unzip ONT's model first")
     tiers = ", ".join(sorted({model.tier for model in shipped}))
     raise ModelError(f"'{name}' is neither a model folder nor a shipped model ({tiers})")
 

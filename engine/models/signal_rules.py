@@ -37,3 +37,5 @@ class SignalRules:
     """Signal above this is trimmed from a read's ends, and may split the read within."""
     clear_opening: float = 6.0
     """A short opening above this is a strand's end, even if no adapter can be made out."""
+    long_openings: bool = True
+    """Whether a long one is so too, though it is only above `open_pore`."""

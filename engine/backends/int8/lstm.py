@@ -54,7 +54,7 @@ def fits_kernel(layers: Layers) -> bool:
 
 
 def _packed_activation(activation: Activation) -> dict[str, float]:
-    return vars(activation) | {"function": FUNCTIONS.index(activation.function)}
+    return {**vars(activation), "function": FUNCTIONS.index(activation.function)}
 
 
 def pack_lstm(layers: Layers, weights: Weights, kernel: Any) -> PackedLstm:

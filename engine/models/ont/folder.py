@@ -22,9 +22,9 @@ CONSENSUS_PATHS, CONSENSUS_SIZE = 64, 256
 CALIBRATION = Calibration(1.0, 2.0)
 """Measured with the R10.4.1 `hac`. A configuration's [qscore] is for Dorado's own search: with
 ours, it would report 2 less than the truth."""
-R10_OPENINGS = {PICOAMPS: (3.3, 4.0), QUANTILE: (2.85, 3.4)}
+R10_OPENINGS = {PICOAMPS: (3.3, 4.2), QUANTILE: (2.85, 3.6)}
 """`open_pore` and `clear_opening`. R10's levels are further apart than R9's, so in scaled units its
-open pore is lower."""
+open pore is lower: 4.5 by pA, where a strand can dwell at up to 4.1."""
 
 
 def read_table(path: Path) -> dict[str, Any]:
@@ -72,6 +72,7 @@ def _signal_rules(config: Config, pore: str) -> SignalRules:
         )
     if pore.startswith("r10") and method in R10_OPENINGS:
         rules["open_pore"], rules["clear_opening"] = R10_OPENINGS[method]
+        rules["long_openings"] = False
     return SignalRules(method, **rules)
 
 

@@ -25,4 +25,6 @@ def test_tiers_names_and_folders_go_together(model, tmp_path):
         find_models(f"fast,{folder}")
     with pytest.raises(ModelError, match="'' is neither"):
         find_models("fast,")
+    with pytest.raises(ModelError, match="download and unzip"):
+        find_models("dna_r10.4.1_e8.2_400bps_hac@v5.0.0")
     assert len(find_models(str(folder.rename(tmp_path / "a,b")))) == 1

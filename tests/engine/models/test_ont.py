@@ -18,6 +18,7 @@ import pytest
 import torch
 from catcaller.engine import (
     Basecaller,
+    Call,
     ModelError,
     OutputError,
     Read,
@@ -29,6 +30,7 @@ from catcaller.engine import (
 from catcaller.engine.backends.onnx_cpu import CpuNetwork
 from catcaller.engine.backends.torch_lstm import LstmNetwork
 from catcaller.engine.decode.search import posterior_of
+from catcaller.engine.finish.split import split_call
 from catcaller.engine.models.catalogue import find_models
 from catcaller.engine.models.ont import forward
 from catcaller.engine.signal.rescaling import Scaler
@@ -174,6 +176,15 @@ def test_a_recorded_open_pore_moves_the_shift(tiny, tmp_path):
     found = [(scaler.measure(each), each.calibration) for each in open_reads(tmp_path / "a.pod5")]
     currents = [(scaling.shift + offset) * unit for scaling, (offset, unit) in found]
     assert currents == pytest.approx([90, 100, 90])
+
+
+@pytest.mark.parametrize(("picoamps", "samples", "parts"), [(165, 60, 1), (180, 8, 2)])
+def test_on_r10_a_high_level_of_dna_is_no_opening(tiny, picoamps, samples, parts):
+    signal = np.full(6000, 90, np.int16)
+    signal[3000 : 3000 + samples] = picoamps
+    moves, rules = np.ones(1000, np.uint8), find_models(tiny)[0].signal
+    call = Call("a", "A" * 1000, bytes(1000), moves, 6, 0, 90.0, 20.0, R10_NAME, Read("a", signal))
+    assert len(split_call(call, signal, rules)) == parts
 
 
 @pytest.mark.parametrize(
