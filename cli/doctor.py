@@ -37,7 +37,7 @@ def _installed(name: str) -> bool:
 
 def _try_calling(device: str, backend: str) -> str:
     with Basecaller(
-        device=device, backend=backend, threads=1, streams=1, batch_size=2, force_model=True
+        device=device, backend=backend, threads=1, batch_size=2, force_model=True
     ) as caller:
         list(caller.call(probe_windows(caller.models[0], 1).signal[0]))
         return f"called a test signal on {caller.hardware}"

@@ -206,9 +206,9 @@ class Basecaller:
     def _on_thread(self, host: Host, method: Callable[..., Any], *arguments: Any) -> Future[Any]:
         return self._pool.submit(method, host, *arguments)
 
-    def model_for(self, chemistry: Chemistry | None) -> Model | None:
-        """As far as metadata can tell. Where they are not certain, the signal has the last word."""
-        return next(iter(self._choice.candidates(chemistry)), None)
+    def models_for(self, chemistry: Chemistry | None) -> list[Model]:
+        """As far as metadata can tell. Where they are not certain, the signal chooses one."""
+        return self._choice.candidates(chemistry)
 
     def _route(self, batch: Batch) -> tuple[int, Scheduler] | None:
         reads = batch.reads

@@ -151,6 +151,8 @@ def choose_hardware(settings: Settings, model: Model) -> Hardware:
     wants_cpu = may_use_cpu and (device == "cpu" or needs_cpu or model.precision == "int8")
     present = () if wants_cpu else find_driver().gpus
     if may_use_cpu and not present:
+        if settings.streams != Settings.streams:
+            logger.warning("streams are for GPUs, so their number has no effect on the CPU")
         return Hardware(*choose_cpu_path(settings, model))
     gpus, hardware, failures = _chosen_gpus(device, present), None, []
     for name in GPU_BACKENDS if backend == "auto" else [backend]:

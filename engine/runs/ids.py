@@ -98,7 +98,7 @@ def each_once(
                 batch.skipped, batch.is_last = [], False
                 reads = reads.select(list(range(over[0])))
         # A read that is to be skipped must not keep a later copy from being called.
-        if reads and caller.model_for(reads.run and reads.run.chemistry):
+        if reads and caller.models_for(reads.run and reads.run.chemistry):
             if rows := seen.add_all(reads.ids, reads.signal_checksums):
                 batch.repeats, reads = reads.select(rows), reads.without(rows)
             for name, checksum in zip(

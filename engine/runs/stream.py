@@ -26,7 +26,8 @@ def _read_groups(caller: Basecaller, runs: Iterable[RunInfo]) -> Iterator[str]:
         for model in caller.models:
             # A SLOW5 header need not state the rate, so allow for any.
             rate = run.chemistry.sample_rate or model.suitability.sample_rates[0]
-            if caller.model_for(replace(run.chemistry, sample_rate=rate)) is model:
+            chemistry = replace(run.chemistry, sample_rate=rate)
+            if model in caller.models_for(chemistry)[: 1 if run.chemistry.is_certain else None]:
                 for barcode in (None, *caller.finisher.barcodes(run)):
                     yield read_group(run, model.name, model.stride, barcode)
 

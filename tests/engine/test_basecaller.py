@@ -186,8 +186,8 @@ def test_wrong_chemistry_is_skipped_and_said_once_unless_forced(caller, example_
 
 
 def test_reads_that_name_no_pore_must_still_have_a_models_rate(caller, model):
-    assert caller.model_for(Chemistry(sample_rate=4000)).name == model.name
-    assert caller.model_for(Chemistry(sample_rate=5000)) is None
+    assert caller.models_for(Chemistry(sample_rate=4000))[0].name == model.name
+    assert not caller.models_for(Chemistry(sample_rate=5000))
 
 
 def test_arrays_must_be_raw_signal(caller, long_signal):

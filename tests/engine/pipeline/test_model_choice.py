@@ -5,11 +5,13 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from catcaller.engine import Basecaller, Read, RunInfo, SkippedInput, open_reads
+from catcaller.engine import Basecaller, Job, Read, RunInfo, SkippedInput, open_reads
 from catcaller.engine.models.chemistry import Suitability, detect_chemistry
-from catcaller.engine.readers import Part, Readers
+from catcaller.engine.readers import Part, Readers, find_parts
 from catcaller.engine.readers.file_reader import FileReader
-from helpers import DATA, catcaller, needs_data, random_dna, read_id, write_pod5
+from catcaller.engine.runs.job import Hooks
+from catcaller.engine.runs.stream import call_to_stream
+from helpers import DATA, catcaller, needs_data, random_dna, read_id, sam_records, write_pod5
 
 UNNAMED = {"context_tags": {}}
 R9 = Suitability("dna", "r9.4.1", 450, (4000,))
@@ -94,6 +96,10 @@ def test_the_signal_picks_among_a_tiers_models(model, tmp_path, monkeypatch, cle
     path = write_pod5(tmp_path / "a.pod5", [clear] * 2, **UNNAMED)
     with Basecaller(device="cpu") as caller:
         assert [call.model[:7] for call in caller.call(path)] == ["dna_x1_"] * 2
+        with (tmp_path / "a.bam").open("wb") as bam:
+            call_to_stream(caller, find_parts(path), bam, Job(), Hooks(), False)
+    record, _ = sam_records(tmp_path / "a.bam")
+    assert record.get_tag("RG") in [group["ID"] for group in record.header.to_dict()["RG"]]
 
 
 def test_a_crash_while_sampling_costs_no_read(tmp_path, long_signal, monkeypatch):
