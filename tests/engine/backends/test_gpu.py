@@ -102,6 +102,19 @@ def test_the_gpus_graph_scores_as_the_models_but_for_a_last_tanh(model, tmp_path
     np.testing.assert_allclose(CpuNetwork(graph)(signal).reshape(scores.shape), scores, atol=2e-3)
 
 
+def test_attention_over_a_whole_window_is_laid_out_anew_and_scores_the_same(model, tmp_path):
+    torch.manual_seed(0)
+    stored = to_onnx(Network(replace(PRESETS["paper"], width=32, kernels=(3,))), 256)
+    (tmp_path / "model.onnx").write_bytes(stored)
+    paper = replace(model, path=tmp_path, window=256, stride=4, scores_per_frame=5, network={})
+    graph, scale = gpu_graph(paper, "fp32")
+    assert all(len(each.dims) != 3 for each in onnx.load_from_string(graph).graph.initializer)
+    signal = torch.randn(3, 256).numpy()
+    scores = CpuNetwork(stored)(signal).reshape(-1, 5)
+    assert scale == 0
+    np.testing.assert_allclose(CpuNetwork(graph)(signal), scores, atol=1e-4)
+
+
 def test_the_loss_kernel_gives_the_hosts_loss(monkeypatch):
     from catcaller.training.data.sampling import Batch
     from catcaller.training.fit import gpu_loss
