@@ -11,7 +11,7 @@ from typing import Any
 
 from isal import igzip
 
-from ..engine.errors import InputError
+from ..engine.errors import InputError, OutputError
 from ..engine.support.htslib import import_pysam
 from ..engine.support.version import __version__
 from ..engine.writers.bam import END_MARKER, bam_header, in_blocks
@@ -20,6 +20,11 @@ from .annotations import Group
 
 BUFFER_BYTES = 16 << 20
 _LENGTH = struct.Struct("<I")
+
+
+def _unwritable(error: OSError) -> OutputError:
+    """Records are written while their file is being read, and it should not get the blame."""
+    return OutputError(f"cannot write the sorted reads: {error.strerror or error}")
 
 
 class _Spools:
@@ -36,7 +41,10 @@ class _Spools:
         self._pending[key].append(data)
         self._size += len(data)
         if self._size > BUFFER_BYTES:
-            self.flush()
+            try:
+                self.flush()
+            except OSError as error:
+                raise _unwritable(error) from error
 
     def flush(self) -> None:
         with ThreadPoolExecutor(self._threads) as pool:
@@ -104,6 +112,12 @@ class BamBins:
             self._contigs, self._sequence_lines = contigs, header["SQ"]
 
     def write(self, bin_name: str, record: Any) -> None:
+        try:
+            self._write(bin_name, record)
+        except OSError as error:
+            raise _unwritable(error) from error
+
+    def _write(self, bin_name: str, record: Any) -> None:
         if self._scratch is None:
             header = {"HD": {"VN": "1.6"}, "SQ": self._sequence_lines}
             path = str(self._scratch_path)
@@ -117,8 +131,8 @@ class BamBins:
         if self._scratch is None:
             return
         self._scratch.close()
-        with igzip.open(self._scratch_path) as file:
-            bam = file.read()
+        with igzip.IGzipFile(self._scratch_path) as file:
+            bam: bytes = file.read()
         start = len(bam_header("", self._contigs)) + _LENGTH.unpack_from(bam, len(b"BAM\1"))[0]
         for bin_name, record in zip(self._waiting, _raw_records(bam, start), strict=True):
             self._spools.write((bin_name, "bam"), record)

@@ -23,7 +23,7 @@ _FAIL_FOLDER = re.compile(r"([a-z]+_)?fail")
 
 @lru_cache(256)
 def _described(description: str) -> dict[str, str]:
-    return dict(word.partition("=")[::2] for word in description.split())
+    return dict(re.findall(r"(\w+)=(\S*)", description))
 
 
 def _seconds(text: str) -> float:

@@ -77,7 +77,7 @@ def main(reads: int, scratch: Path) -> None:
             for name in ("tenth", "all")
             for output in [["-o", scratch / name] * (title != "summary")]
         )
-        show(title, seconds, "CPU s", most=None if title == "summary" else 2 * theirs)
+        show(title, seconds, "CPU s", most=None if title == "summary" else round(2 * theirs, 1))
         show(f"  its memory, against {least:.0f} MB for a tenth of the reads", peak, "MB")
 
     def placed(length: int) -> tuple[Alignment]:

@@ -12,7 +12,7 @@ INSERTION, DELETION = 1, 2
 
 
 def load_aligner(reference: Path, **seeds: int) -> Any:
-    return load_reference(reference, **seeds)[0]
+    return load_reference(reference, "map-ont", **seeds)[0]
 
 
 def _derived_tags(hit: Any, scores: Scores | None) -> list[tuple[str, Any]]:

@@ -51,9 +51,7 @@ def _read_index(file: BinaryIO, path: Path, seeds: dict[str, int]) -> dict[str, 
     return contigs
 
 
-def load_reference(
-    path: Path, preset: str = "map-ont", **options: int
-) -> tuple[Any, dict[str, int]]:
+def load_reference(path: Path, preset: str, **options: int) -> tuple[Any, dict[str, int]]:
     """mappy's aligner, and the length of each sequence."""
     import mappy
 

@@ -64,7 +64,7 @@ def _heading(found: Statistics, about: About) -> str:
     if about.version:
         values["CATCaller version"] = about.version
     if about.min_qscore is not None:
-        values["Least qscore to pass"] = f"{about.min_qscore:g}"
+        values["Qscore to pass"] = f"{about.min_qscore:g}"
     return facts("Run", values) if values else ""
 
 
@@ -77,10 +77,15 @@ def _samples(samples: dict[str, Sample]) -> str:
 
 
 def _bars(counter: Counter[int], step: int, name: str) -> dict[str, Any]:
-    tenths, counts = sorted_arrays(counter)
-    bins, places = np.unique(tenths // step, return_inverse=True)
+    """`step` is in tenths, and the counter's values in thousandths."""
+    thousandths, counts = sorted_arrays(counter)
+    bins, places = np.unique(thousandths // (100 * step), return_inverse=True)
     x, y = (bins + 0.5) * step / 10, np.bincount(places, counts)
     return {"type": "bar", "name": name, "x": x, "y": y, "width": 0.095 * step}
+
+
+def _median(thousandths: Counter[int]) -> float:
+    return round(weighted_median(*sorted_arrays(thousandths)) / 100) / 10
 
 
 def _overview(found: Statistics) -> str:
@@ -93,14 +98,11 @@ def _overview(found: Statistics) -> str:
         "N50": weighted_median(lengths, lengths * counts),
         "Median length": weighted_median(lengths, counts),
         "Longest": int(lengths.max(initial=0)),
-        "Median qscore": weighted_median(
-            *sorted_arrays(found.passed_qscores + found.failed_qscores)
-        )
-        / 10,
+        "Median qscore": _median(found.passed_qscores + found.failed_qscores),
     }
     if found.identities:
         figures["Aligned"] = found.identities.total()
-        figures["Median identity"] = f"{weighted_median(*sorted_arrays(found.identities)) / 10}%"
+        figures["Median identity"] = f"{_median(found.identities)}%"
     return facts("All reads", figures)
 
 

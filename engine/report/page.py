@@ -26,6 +26,7 @@ td { overflow-wrap: break-word } td { max-width: 24rem }
 .scrolls tr > :first-child { position: sticky; left: 0; background: #fff }
 dl { display: grid; grid-template-columns: repeat(auto-fill, minmax(9.5rem, 1fr)); margin: 0 }
 dl { gap: .6rem 1rem } dt, p { color: #566273; margin: 0 }
+@media (min-width: 360px) { .long { grid-column: span 2 } }
 dd { margin: 0; font-weight: 600; overflow-wrap: anywhere }
 th { color: #566273; font-weight: 600 }
 """
@@ -56,7 +57,10 @@ def table(
 
 def facts(title: str, values: Mapping[str, object]) -> str:
     """Unlike a table's row, they wrap on a narrow screen."""
-    items = (f"<div><dt>{escape(k)}</dt><dd>{_text(v)}</dd></div>" for k, v in values.items())
+    items = []
+    for name, text in zip(values, map(_text, values.values()), strict=True):
+        style = ' class="long"' * (len(text) > 18)
+        items.append(f"<div{style}><dt>{escape(name)}</dt><dd>{text}</dd></div>")
     return _wide(title, f"<dl>{''.join(items)}</dl>")
 
 

@@ -74,9 +74,9 @@ class Statistics:
     lengths: Counter[int] = field(default_factory=Counter)
     passed_qscores: Counter[int] = field(default_factory=Counter)
     failed_qscores: Counter[int] = field(default_factory=Counter)
-    """Both in tenths."""
+    """Both in thousandths, so that no failed read is rounded up to the threshold."""
     identities: Counter[int] = field(default_factory=Counter)
-    """In tenths of a percent."""
+    """In thousandths of a percent."""
     bases_by_minute: Counter[int] = field(default_factory=Counter)
     bases_by_channel: Counter[int] = field(default_factory=Counter)
     samples: dict[str, SampleTally] = field(default_factory=lambda: defaultdict(SampleTally))
@@ -149,8 +149,8 @@ def read_summary(path: Path) -> Statistics:
             verdicts = columns.get("passes_filtering", ["TRUE"] * len(lengths))
             passed = np.isin(verdicts, ("TRUE", "True", "true", "1"))
             _add(found.lengths, lengths)
-            _add(found.passed_qscores, np.rint(10 * qscores[passed]))
-            _add(found.failed_qscores, np.rint(10 * qscores[~passed]))
+            _add(found.passed_qscores, np.rint(1000 * qscores[passed]))
+            _add(found.failed_qscores, np.rint(1000 * qscores[~passed]))
             if "start_time" in columns:
                 known = (times := _numbers(columns["start_time"])) >= 0
                 _add(found.bases_by_minute, times[known] // 60, lengths[known])
@@ -161,7 +161,7 @@ def read_summary(path: Path) -> Statistics:
             _add_samples(found, columns, lengths, qscores, passed)
             if "alignment_identity" in columns:
                 identities = _numbers(columns["alignment_identity"])
-                _add(found.identities, np.rint(1000 * identities[identities > 0]))
+                _add(found.identities, np.rint(100_000 * identities[identities > 0]))
     except IndexError as error:
         raise InputError(f"the summary {path} has a row that is cut short") from error
     except (OSError, ValueError, EOFError) as error:

@@ -131,16 +131,14 @@ def _clipped_cigar(hit: Alignment, length: int) -> str:
 
 
 def _aligned(whole: Record, alignments: tuple[Alignment, ...]) -> Iterator[Record]:
-    """Every record is soft-clipped, so that the move table holds for each that has a sequence."""
+    """As by minimap2 -Y, every record has all the bases, so that the move table holds for each."""
     parts, length = [hit for hit in alignments if not hit.secondary], len(whole.sequence)
     for number, hit in enumerate(alignments):
         flag = REVERSE * hit.reverse + (
             SECONDARY if hit.secondary else SUPPLEMENTARY * (number > 0)
         )
         bases = whole.sequence, whole.qualities
-        if hit.secondary:
-            bases = "", b""
-        elif hit.reverse:
+        if hit.reverse:
             bases = reverse_complement(whole.sequence), whole.qualities[::-1]
         tags = [
             *whole.tags,

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 import pytest
-from catcaller.engine import InputError, UsageError
+from catcaller.engine import InputError, RecordFormat, UsageError
 from catcaller.engine.finish.align import Reference
 from catcaller.engine.finish.minimap_options import parse_minimap_options
 from catcaller.engine.finish.regions import Regions
@@ -39,6 +39,14 @@ def test_secondary_alignments_can_be_left_out(tmp_path, random):
     repeat = random_dna(random, 800)
     (path := tmp_path / "ref.fa").write_text(f">a\n{repeat}\n>b\n{repeat}\n")
     assert [len(Reference(path, o).align("r", repeat)) for o in ("", "--secondary=no")] == [2, 1]
+
+
+def test_a_secondary_record_has_its_bases_as_picard_needs(tmp_path, caller, example_reads):
+    (call,) = caller.call(example_reads[0])
+    (path := tmp_path / "ref.fa").write_text(f">a\n{call.sequence}\n>b\n{call.sequence}\n")
+    call = call.changed(alignments=Reference(path).align("r", call.sequence))
+    rows = [line.split("\t") for line in RecordFormat("sam").encode(call, {}).decode().splitlines()]
+    assert [(row[1], row[9]) for row in rows] == [("0", call.sequence), ("256", call.sequence)]
 
 
 @pytest.mark.parametrize(
