@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import tomli_w
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from ..engine.backends.cpu import check_fused
 from ..engine.backends.int8 import runs_fused, usable_instruction_sets
@@ -118,7 +118,7 @@ def export_ont(source: Path | OntModel, output: Path, precision: str, name: str 
     table = {"format_version": CONVERTED_FORMAT_VERSION, "name": model.name}
     with building_folder(output) as folder:
         contiguous = {key: np.ascontiguousarray(values) for key, values in tensors.items()}
-        save_file(contiguous, folder / WEIGHTS)
+        (folder / WEIGHTS).write_bytes(save(contiguous))
         (folder / GRAPH).write_bytes(to_fp16(graph) if precision == "fp16" else graph)
         (folder / DESCRIPTION).write_text(tomli_w.dumps(table | {"ont": model.config}), "utf-8")
         converted = Model.load(folder)

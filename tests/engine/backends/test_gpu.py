@@ -20,9 +20,11 @@ from catcaller.engine.backends.self_check import probe_windows
 from catcaller.engine.backends.torch_gpu import serving_network
 from catcaller.engine.decode.search import posterior_of
 from catcaller.engine.decode.sparse import FRAME, all_moves, best_moves
+from catcaller.engine.models.catalogue import find_models
 from catcaller.export.graph import to_onnx
 from catcaller.ext.crf import loss_and_gradient
 from catcaller.network import PRESETS, Network
+from ont_helpers import R9_NAME, fixed_config, write_dorado
 from standin import KernelsOnHost
 
 GPU = Gpu(0, "Test GPU", (9, 0))
@@ -139,6 +141,11 @@ def test_fp16_graphs_build_into_real_engines(tensorrt, preset, tmp_path):
     window = 2048 if preset == "paper" else 3840
     graph = to_onnx(Network(PRESETS[preset]), window)
     assert len(tensorrt.build(to_fp16(graph), window, 8, tmp_path / "timings")) > len(graph) / 4
+
+
+def test_an_lstms_fp16_graph_builds_into_a_real_engine(tensorrt, tmp_path):
+    (model,) = find_models(write_dorado(tmp_path / R9_NAME, fixed_config()))
+    assert tensorrt.build(gpu_graph(model, "fp16")[0], model.window, 8, tmp_path / "timings")
 
 
 def test_a_graph_that_tensorrt_refuses_is_an_error_with_its_reason(tensorrt, model, tmp_path):
