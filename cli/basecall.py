@@ -60,7 +60,7 @@ def basecall(
     max_reads: options.MaxReads = 0,
     verbose: options.Verbose = 0,
     model: Annotated[
-        str, value("-m --model", "NAME", "A tier, a model's name, or a model folder.", MODEL)
+        str, value("-m --model", "NAME", "A tier, or a model's folder, ours or Dorado's.", MODEL)
     ] = "fast",
     models_directory: Annotated[
         Path | None, value("--models-directory", "DIR", "Look here first for the model.", MODEL)

@@ -56,8 +56,6 @@ def _tensor_at(address: int, shape: tuple[int, ...], precision: str) -> Tensor:
 
 def network(model: Model, gpu: Gpu, precision: str) -> GpuNetwork:
     """PyTorch captures its own graphs, as only it can set their memory aside."""
-    if "width" not in model.network:
-        raise DeviceError(f"the torch back end does not run the network of {model.name}")
 
     @cache
     def compiled() -> Callable[[Tensor, Tensor], object]:
