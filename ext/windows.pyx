@@ -4,7 +4,9 @@ from libc.stdint cimport int16_t, int64_t
 from libc.string cimport memcpy
 
 
-def copy_windows(const int16_t[::1] signal, const int64_t[:, ::1] table, int16_t[:, ::1] target):
+def copy_windows(
+    const int16_t[::1] signal, const int64_t[:, ::1] table, int16_t[:, ::1] target, bint mirror=False
+):
     cdef Py_ssize_t row, at, start, length, width = target.shape[1]
     cdef int16_t padding
     cdef int16_t* window
@@ -17,5 +19,9 @@ def copy_windows(const int16_t[::1] signal, const int64_t[:, ::1] table, int16_t
                 raise ValueError("a window lies outside the signal")
             window = &target[row, 0]
             memcpy(window, &signal[start], length * sizeof(int16_t))
-            for at in range(length, width):
-                window[at] = padding
+            if mirror:
+                for at in range(length, width):
+                    window[at] = window[2 * length - 1 - at if at < 2 * length else at - 2 * length]
+            else:
+                for at in range(length, width):
+                    window[at] = padding

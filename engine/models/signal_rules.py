@@ -39,3 +39,6 @@ class SignalRules:
     """A short opening above this is a strand's end, even if no adapter can be made out."""
     long_openings: bool = True
     """Whether a long one is so too, though it is only above `open_pore`."""
+    mirrored: bool = False
+    """Whether a short window is padded with its mirror image, and not with a flat level. A GPU's
+    windows are of one length, and an LSTM that begins in flat signal gets a tenth of it wrong."""

@@ -23,6 +23,7 @@ class Cuts:
     """For each window: its start in the batch's signal, its length, and its padding."""
     scaling: NDArray[np.float32]
     frames: NDArray[np.int32]
+    mirrored: bool
 
     @classmethod
     def of(cls, scalings: Sequence[Scaling], offsets: NDArray[np.int64], model: Model) -> Self:
@@ -38,7 +39,9 @@ class Cuts:
         table[:, 1] = np.minimum(stops[read] - first, model.window)
         table[:, 2] = np.rint(found[read, 2]).clip(-(2**15), 2**15 - 1)
         frames = (table[:, 1] // model.stride).astype(np.int32)
-        return cls(found, ends, table, found[read, 2:].astype(np.float32), frames)
+        return cls(
+            found, ends, table, found[read, 2:].astype(np.float32), frames, model.signal.mirrored
+        )
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -46,5 +49,5 @@ class Cuts:
     def fill(self, target: Windows, signal: NDArray[np.int16], first: int = 0) -> None:
         """All rows of `target`, beginning with window number `first`."""
         rows = slice(first, first + len(target))
-        copy_windows(signal, self.table[rows], target.signal)
+        copy_windows(signal, self.table[rows], target.signal, self.mirrored)
         target.scaling[:], target.frames[:] = self.scaling[rows], self.frames[rows]

@@ -18,7 +18,7 @@ class Windows:
     scaling: NDArray[np.float32]
     """[windows, 2]: shift and scale."""
     frames: NDArray[np.int32]
-    """How many of each window's frames are signal. The rest is padded with the median."""
+    """How many of each window's frames are signal. The rest is padding."""
 
     @classmethod
     def empty(cls, count: int, samples: int) -> "Windows":

@@ -73,7 +73,7 @@ def _signal_rules(config: Config, pore: str) -> SignalRules:
     if pore.startswith("r10") and method in R10_OPENINGS:
         rules["open_pore"], rules["clear_opening"] = R10_OPENINGS[method]
         rules["long_openings"] = False
-    return SignalRules(method, **rules)
+    return SignalRules(method, mirrored=True, **rules)
 
 
 def describe(path: Path, name: str, table: dict[str, Any], converted: bool = False) -> OntModel:

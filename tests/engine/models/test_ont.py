@@ -33,7 +33,10 @@ from catcaller.engine.decode.search import posterior_of
 from catcaller.engine.finish.split import split_call
 from catcaller.engine.models.catalogue import find_models
 from catcaller.engine.models.ont import forward
+from catcaller.engine.signal.cutting import Cuts
 from catcaller.engine.signal.rescaling import Scaler
+from catcaller.engine.signal.scaling import Scaling
+from catcaller.engine.signal.windows import Windows
 from catcaller.export.workflow import export
 from helpers import DATA, EXAMPLE, catcaller, folder_records, needs_data, write_pod5
 from ont_helpers import (
@@ -185,6 +188,14 @@ def test_on_r10_a_high_level_of_dna_is_no_opening(tiny, picoamps, samples, parts
     moves, rules = np.ones(1000, np.uint8), find_models(tiny)[0].signal
     call = Call("a", "A" * 1000, bytes(1000), moves, 6, 0, 90.0, 20.0, R10_NAME, Read("a", signal))
     assert len(split_call(call, signal, rules)) == parts
+
+
+def test_a_short_window_is_padded_with_its_mirror_image(tiny, long_signal):
+    (model,) = find_models(tiny)
+    cuts = Cuts.of([Scaling(10, 910, 500, 60)], np.zeros(1, np.int64), model)
+    cuts.fill(windows := Windows.empty(1, model.window), long_signal)
+    expected = np.pad(long_signal[10:910], (0, model.window - 900), "symmetric")
+    assert np.array_equal(windows.signal[0], expected)
 
 
 @pytest.mark.parametrize(
