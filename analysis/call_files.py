@@ -3,13 +3,15 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from threading import Event, Thread
+from typing import Any, BinaryIO
 
 from ..engine.errors import InputError, first_line
 from ..engine.support.fastx import Record, read_fastx
 from ..engine.support.htslib import import_pysam
+from ..engine.writers.bam import END_MARKER
 
 SAM_SUFFIXES = (".bam", ".sam", ".ubam", ".cram")
 CALL_SUFFIXES = (*SAM_SUFFIXES, ".fastq", ".fq", ".fasta", ".fa", ".fna")
@@ -58,13 +60,41 @@ def reading_calls(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        raise InputError(f"cannot read the calls in {path}: {first_line(error)}") from error
+        place = "standard input" if path == STANDARD_INPUT else path
+        raise InputError(f"cannot read the calls in {place}: {first_line(error)}") from error
+
+
+@contextmanager
+def _standard_input() -> Iterator[BinaryIO]:
+    """htslib cannot tell whether BAM from a pipe has its end marker, without which its writer
+    failed. So the bytes pass through here, and the last are kept."""
+    (reading, writing), is_cut = os.pipe(), Event()
+
+    def relay() -> None:
+        start = ending = b""
+        with suppress(BrokenPipeError), os.fdopen(writing, "wb") as pipe:
+            while data := os.read(0, 1 << 20):
+                pipe.write(data)
+                start = start or data[:4]
+                ending = (ending + data[-len(END_MARKER) :])[-len(END_MARKER) :]
+            if start == END_MARKER[:4] and ending != END_MARKER:
+                is_cut.set()
+
+    Thread(target=relay, name="catcaller-input", daemon=True).start()
+    with os.fdopen(reading, "rb") as file:
+        yield file
+    if is_cut.is_set():
+        raise ValueError("it is cut short, as when the command before the pipe fails")
 
 
 @contextmanager
 def open_sam(path: Path) -> Iterator[Any]:
-    name = "-" if path == STANDARD_INPUT else str(path.absolute())
-    with reading_calls(path), import_pysam().AlignmentFile(name, check_sq=False) as records:
+    source = _standard_input() if path == STANDARD_INPUT else nullcontext(str(path.absolute()))
+    with (
+        reading_calls(path),
+        source as file,
+        import_pysam().AlignmentFile(file, check_sq=False) as records,
+    ):
         if records.is_cram:
             # Unless it has a place to look, htslib may ask a server for the file's reference.
             os.environ.setdefault("REF_PATH", os.devnull)

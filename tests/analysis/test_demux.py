@@ -184,3 +184,10 @@ def test_a_reads_other_alignments_follow_its_primary(demux, reads, tmp_path):
     other = sam(tmp_path / "other.sam", reads, header="@SQ\tSN:chr\tLN:8000\n")
     with pytest.raises(InputError, match=r"other\.sam is aligned to another reference"):
         demultiplex([path, other], None, tmp_path / "mixed")
+
+
+def test_a_pipe_whose_writer_failed_gives_no_folder(demux, reads, tmp_path):
+    bam = (demux(sam(tmp_path / "in.sam", reads)) / "barcode01.bam").read_bytes()
+    cut = catcaller("demux", "--no-classify", "-o", tmp_path / "cut", input=bam[:-28], status=1)
+    assert "standard input: it is cut short" in cut.log
+    assert not (tmp_path / "cut").exists()
