@@ -18,7 +18,7 @@ SHORTEST_READ, LONGEST_READ = 400, 10_000
 """In samples, after trimming. A longer read's own quantiles are as good as the correction."""
 LAYERS = ("patches", "hidden.1", "hidden.3", "clues", "pooled.0", "head")
 GRAPH_FIELD, TENSOR_FIELD, NAME_FIELD, VALUES_FIELD = 7, 5, 8, 9
-"""From ONNX's schema, whose own package is too large to ask of those who only call reads."""
+"""From ONNX's schema, whose own package takes too long to import at every start."""
 
 
 def _fields(message: bytes, number: int) -> list[bytes]:
