@@ -82,10 +82,10 @@ def test_a_caller_outlives_an_error_in_a_slot(long_signal):
     with Basecaller(device="cpu", threads=1) as caller:
         (expected,) = caller.call(long_signal[:2000])
         (scheduler,) = caller._schedulers.values()
-        scheduler._call = lambda *_: 1 / 0
+        scheduler._decoder._decode = lambda *_: 1 / 0
         with pytest.raises(ZeroDivisionError):
             list(caller.call(long_signal[:2000]))
-        del scheduler._call
+        del scheduler._decoder._decode
         assert [call.sequence for call in caller.call(long_signal[:2000])] == [expected.sequence]
 
 

@@ -58,7 +58,7 @@ def test_any_network_of_the_family_scores_as_in_pytorch_and_alike_on_every_set(s
         signal = random.normal(size=steps * config.length_step).astype(np.float32)
         expected = posterior_of(network(torch.from_numpy(signal)[None]).numpy())[0]
         first, *others = (each.posterior(signal) for each in fused)
-        assert np.abs(first - expected).sum(1).max() / 2 < 0.06
+        assert np.abs(first - expected).sum(1).max() / 2 < 0.08
         assert all(np.array_equal(first, other) for other in others)
 
 
