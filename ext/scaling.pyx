@@ -308,8 +308,11 @@ cdef int _scale_moving(
     for i in range(count):
         if blocks[i].is_dna:
             if seen % every == 0:
-                for sample in range(BLOCK // 2):  # Every other: neighbours mostly share a level.
-                    gathered[taken + sample] = signal[i * BLOCK + 2 * sample]
+                # Half will do, as neighbours mostly share a level. But not every other one: on
+                # many channels the odd samples lie a few units from the even ones.
+                for sample in range(BLOCK // 4):
+                    gathered[taken + 2 * sample] = signal[i * BLOCK + 4 * sample]
+                    gathered[taken + 2 * sample + 1] = signal[i * BLOCK + 4 * sample + 1]
                 taken += BLOCK // 2
             seen += 1
     try:

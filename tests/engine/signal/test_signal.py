@@ -146,3 +146,11 @@ def test_stalls_and_blockages_leave_the_scaling_alone(signal_of, random, level, 
         measure_signal(signal, "quantile") for signal in (dna, np.insert(dna, 9000, fault))
     )
     assert (found.shift, found.scale) == pytest.approx((clean.shift, clean.scale), abs=2)
+
+
+@pytest.mark.parametrize("method", SCALINGS)
+def test_an_offset_between_odd_and_even_samples_does_not_move_the_shift(long_signal, method):
+    """Real channels have one, of up to 8 units."""
+    ripple = np.resize(np.int16([4, -4]), len(long_signal))
+    up, down = (measure_signal(long_signal + each, method) for each in (ripple, -ripple))
+    assert abs(up.shift - down.shift) <= 1
