@@ -12,7 +12,7 @@ from ..errors import ModelError, first_line
 from ..models.description import INPUT, Model
 from ..signal.windows import Windows
 
-BATCH_WINDOWS = 16
+BATCH_WINDOWS = 8
 
 
 def import_onnxruntime() -> Any:

@@ -49,7 +49,8 @@ class Reads:
         return cls(
             [read.read_id for read in reads],
             np.array(places, np.int64).reshape(-1, 6),
-            SharedSignal.of(signals) if checksums or signals[1:] else signals[0],
+            # A copy either way, as the giver may fill its array again before the windows are cut.
+            SharedSignal.of(signals) if checksums else np.concatenate(signals),
             pickle.dumps(list(map(attrgetter(*_DETAILS), reads)), 5),
             reads[0].run if reads else None,
             reads[0].path if reads else None,

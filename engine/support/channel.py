@@ -57,7 +57,7 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, shared: list[SharedSignal]) -> None:
+    def __init__(self, data: bytearray, shared: list[SharedSignal]) -> None:
         super().__init__(io.BytesIO(data))
         self._shared = shared
 
@@ -82,8 +82,9 @@ def receive(connection: socket.socket) -> Any:
     if len(head) < _HEAD.size:
         raise EOFError
     (size,) = _HEAD.unpack(head)
-    with connection.makefile("rb", 0) as stream:
-        data = io.BufferedReader(stream, 1).read(size)  # pyright: ignore[reportArgumentType]
-    if len(data) < size:
-        raise EOFError
+    rest = memoryview(data := bytearray(size))
+    while rest:
+        if not (count := connection.recv_into(rest)):
+            raise EOFError
+        rest = rest[count:]
     return _Unpickler(data, shared).load()

@@ -186,3 +186,15 @@ def test_read_ids_are_text_or_uuids_and_one_or_many(mixed, ids):
 def test_a_list_of_ids_that_matches_nothing_is_not_passed_over(mixed):
     with pytest.raises(SkippedInput, match="none of its 1 is in the input"):
         list(open_reads(mixed / "a.pod5", "another"))
+
+
+def test_a_source_may_fill_the_same_array_for_each_read(caller, long_signal):
+    signals, array = long_signal[1000:61_000].reshape(20, -1), np.empty(3000, np.int16)
+
+    def refilled():
+        for signal in signals:
+            array[:] = signal
+            yield array
+
+    expected = [call.sequence for call in caller.call(signals)]
+    assert [call.sequence for call in caller.call(refilled())] == expected
