@@ -26,6 +26,11 @@ from helpers import EXAMPLE, TINY, in_process, random_dna
 torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    """The bundle takes minutes to build, so it goes first and the other tests run beside it."""
+    items.sort(key=lambda item: item.path.name != "test_packaging.py")
+
+
 @pytest.fixture(autouse=True)
 def logging_as_in_a_host_program():
     """Commands that run in this process would otherwise leave their handler behind."""
