@@ -49,7 +49,7 @@ class Case:
     least_total: float
 
 
-CASES = [Case(5000, "klebsiella", 20, 500, 1000, 60), Case(400, "salmonella", 250, 240, 200, 25)]
+CASES = [Case(5000, "klebsiella", 20, 1500, 1000, 60), Case(400, "salmonella", 250, 240, 200, 25)]
 
 
 class Replay(Decoder):

@@ -5,7 +5,6 @@ import mmap
 import os
 import pickle
 import socket
-import struct
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,7 +16,7 @@ from numpy.typing import NDArray
 
 SHARED_SAMPLES = 100_000
 """Less signal is quicker to copy."""
-_HEAD = struct.Struct("Q")
+SMALL_ARRAY_BYTES, COUNT_BYTES = 50_000, 8
 
 
 class SharedSignal:
@@ -45,8 +44,14 @@ class SharedSignal:
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, 5)
+    def __init__(self, file: io.BytesIO, arrays: list[memoryview]) -> None:
+        def is_small(buffer: pickle.PickleBuffer) -> bool:
+            # Large arrays go beside the pickle, since copying them into it would hold the GIL.
+            if not (small := buffer.raw().nbytes < SMALL_ARRAY_BYTES):
+                arrays.append(buffer.raw())
+            return small
+
+        super().__init__(file, 5, buffer_callback=is_small)
         self.descriptors: list[int] = []
 
     def reducer_override(self, obj: Any) -> Any:
@@ -57,8 +62,8 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytearray, shared: list[SharedSignal]) -> None:
-        super().__init__(io.BytesIO(data))
+    def __init__(self, data: Any, arrays: list[Any], shared: list[SharedSignal]) -> None:
+        super().__init__(io.BytesIO(data), buffers=arrays)
         self._shared = shared
 
     def find_class(self, module_name: str, global_name: str) -> Any:
@@ -67,24 +72,33 @@ class _Unpickler(pickle.Unpickler):
 
 
 def send(connection: socket.socket, message: object) -> None:
-    pickler = _Pickler(data := io.BytesIO())
+    """The number of pieces with any shared signal, then their sizes, then the pieces."""
+    pickler = _Pickler(data := io.BytesIO(), arrays := [])
     pickler.dump(message)
-    socket.send_fds(connection, [_HEAD.pack(data.tell())], pickler.descriptors)
-    connection.sendall(data.getbuffer())
+    pieces = [data.getbuffer(), *arrays]
+    head = np.array([len(pieces), *map(len, pieces)], np.int64)
+    socket.send_fds(connection, [head[:1].data], pickler.descriptors)
+    for piece in (head[1:].data, *pieces):
+        connection.sendall(piece)
 
 
-def receive(connection: socket.socket) -> Any:
-    """Raises `EOFError` if the other end has gone."""
-    head, descriptors, flags, _ = socket.recv_fds(connection, _HEAD.size, 4)
-    shared = list(map(SharedSignal, descriptors))
-    if flags & socket.MSG_CTRUNC:
-        raise MemoryError("too many open files to share signal: raise `ulimit -n`")
-    if len(head) < _HEAD.size:
-        raise EOFError
-    (size,) = _HEAD.unpack(head)
-    rest = memoryview(data := bytearray(size))
+def _piece(connection: socket.socket, size: int) -> NDArray[np.uint8]:
+    rest = (piece := np.empty(size, np.uint8)).data
     while rest:
         if not (count := connection.recv_into(rest)):
             raise EOFError
         rest = rest[count:]
-    return _Unpickler(data, shared).load()
+    return piece
+
+
+def receive(connection: socket.socket) -> Any:
+    """Raises `EOFError` if the other end has gone."""
+    head, descriptors, flags, _ = socket.recv_fds(connection, COUNT_BYTES, 4)
+    shared = list(map(SharedSignal, descriptors))
+    if flags & socket.MSG_CTRUNC:
+        raise MemoryError("too many open files to share signal: raise `ulimit -n`")
+    if len(head) < COUNT_BYTES:
+        raise EOFError
+    sizes = _piece(connection, COUNT_BYTES * np.frombuffer(head, np.int64)[0]).view(np.int64)
+    data, *arrays = (_piece(connection, size) for size in sizes.tolist())
+    return _Unpickler(data, arrays, shared).load()
