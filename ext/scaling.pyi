@@ -7,6 +7,9 @@ def shift_and_scale(values: NDArray[np.int16], quantile: bool) -> tuple[float, f
 def quantiles(values: NDArray[np.int16], low: float, high: float) -> tuple[float, float]:
     """The values at two quantiles, without interpolation."""
 
+def first_moving(signal: NDArray[np.int16]) -> int | None:
+    """The sample at which DNA begins to move, if it does."""
+
 def measure(
     signal: NDArray[np.int16], quantile: bool, edge: float
 ) -> tuple[int, int, float, float]:

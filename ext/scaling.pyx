@@ -202,6 +202,12 @@ cdef vectorised _first_moving(
     found[0] = -1
 
 
+def first_moving(const int16_t[::1] signal):
+    cdef Py_ssize_t cell
+    _first_moving(&signal[0], (signal.shape[0] - 1) // CELL, 1, &cell)
+    return cell * CELL if cell >= 0 else None
+
+
 cdef vectorised _describe(const int16_t* signal, Py_ssize_t count, Block* blocks) noexcept nogil:
     cdef Sums sums
     cdef float mean, second, third, fourth

@@ -15,5 +15,8 @@ def stitch(
     A read's windows run up to its entry of `ends`, and cover its number of `frames`.
     """
 
+def join(left: NDArray[np.uint8], right: NDArray[np.uint8]) -> int:
+    """The frame at which to change from one call of some frames to another."""
+
 def mean_error(qualities: bytes, start: int) -> float:
     """Of Phred scores, from `start` on."""

@@ -42,6 +42,12 @@ cdef int _join(const uint8_t* left, const uint8_t* right, int overlap) noexcept 
     return best
 
 
+def join(const uint8_t[::1] left, const uint8_t[::1] right):
+    if left.shape[0] != right.shape[0]:
+        raise ValueError("the calls are not of the same frames")
+    return _join(&left[0], &right[0], left.shape[0])
+
+
 cdef tuple _stitched(
     const uint8_t[:, ::1] bases, const uint8_t[:, ::1] qualities, int overlap, Py_ssize_t frames,
     uint8_t* moves,
