@@ -17,6 +17,8 @@ if TYPE_CHECKING:
         SkippedInput,
         UsageError,
     )
+    from .live.answers import Answer, LiveCounts
+    from .live.session import Live
     from .pipeline.tally import Counts, Progress
     from .readers import open_reads
     from .reads import Read, RunInfo, Skipped
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Alignment",
+    "Answer",
     "Barcode",
     "Basecaller",
     "Call",
@@ -38,6 +41,8 @@ __all__ = [
     "DeviceError",
     "InputError",
     "Job",
+    "Live",
+    "LiveCounts",
     "Manifest",
     "ModelError",
     "OutputError",
@@ -55,8 +60,8 @@ __all__ = [
 ]
 
 _HOMES = (
-    "errors reads calls settings support.version readers writers.records pipeline.tally basecaller "
-    "runs.job runs.manifest runs.run"
+    "errors reads calls settings support.version readers writers.records pipeline.tally "
+    "live.answers live.session basecaller runs.job runs.manifest runs.run"
 )
 """Each imports only those before it."""
 

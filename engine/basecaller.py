@@ -22,8 +22,10 @@ from .backends import choose_hardware
 from .backends.scheduler import Scheduler
 from .calls import Call
 from .decode.decoder import Decoder
-from .errors import Cancelled, DeviceError, SkippedInput, UsageError
+from .errors import Cancelled, DeviceError, InputError, SkippedInput, UsageError
 from .finish import Finisher
+from .live.session import MAX_DELAY, Live
+from .live.work import Work
 from .models.catalogue import SHIPPED, find_models
 from .models.chemistry import Chemistry
 from .models.description import Model
@@ -78,6 +80,7 @@ class Basecaller:
         self._pool = ThreadPoolExecutor(self.settings.cores, "catcaller-host")
         self._lock = Lock()
         self._schedulers.clear()
+        self._live: WeakSet[Live] = WeakSet()
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("a Basecaller cannot be copied or pickled: send its `settings` instead")
@@ -102,6 +105,8 @@ class Basecaller:
         """Frees the threads and devices. Calls still running raise `Cancelled`."""
         with self._lock:
             self._closed = True
+        for live in list(self._live):
+            live.close()
         for scheduler in self._schedulers.values():
             scheduler.close()
         self._pool.shutdown()
@@ -125,6 +130,23 @@ class Basecaller:
         return self._calls(
             self._batches_of(_as_inputs(inputs)), on_skip, Tally(on_progress), cancel
         )
+
+    def live(self, run: RunInfo | None = None, *, max_delay: float = MAX_DELAY) -> Live:
+        """For reads that are still being sequenced. `run` chooses the model, and a read is dropped
+        once a chunk of it has waited `max_delay` seconds."""
+        check_type("run", run, RunInfo, NoneType)
+        if self.settings.barcode_both_ends:
+            raise UsageError("a live read has no rear end yet, so both ends cannot be required")
+        self._check_usable()
+        chosen = self._choice.choose(Read("the live run", NO_SIGNAL, run), self._try_out)
+        if isinstance(chosen, Skipped):
+            raise InputError(chosen.reason)
+        work = Work(chosen, self.finisher, self._choice, run)
+        live = Live(self, work, self._routed_to(chosen)[1], max_delay)
+        with self._lock:
+            self._check_usable()
+            self._live.add(live)
+        return live
 
     def _calls(
         self,
@@ -166,6 +188,11 @@ class Basecaller:
         """As many as this hardware needs."""
         return Readers(wanted, self.staffing.readers, self.staffing.batch_samples)
 
+    def _check_usable(self, cancel: Event | None = None) -> None:
+        if self.hardware.gpus and os.getpid() != self._made_in:
+            raise UsageError("CUDA does not outlive a fork: make the Basecaller after forking")
+        self._check(cancel, os.getpid())
+
     def _check(self, cancel: Event | None, began_in: int) -> None:
         if os.getpid() != began_in:
             raise UsageError("a call that began before a fork cannot go on after it")
@@ -177,9 +204,7 @@ class Basecaller:
     ) -> Generator[Outcome]:
         """The lower level of `call`: each batch with its calls, encoded if there is an encoder."""
         began_in = os.getpid()
-        if self.hardware.gpus and began_in != self._made_in:
-            raise UsageError("CUDA does not outlive a fork: make the Basecaller after forking")
-        self._check(cancel, began_in)
+        self._check_usable(cancel)
         host = Host(self.models, self.finisher, encode or AsCalls(), self._scalers)
         with ExitStack() as stack:
             submit, depth = partial(self._on_thread, host), 2 * self.settings.cores

@@ -116,6 +116,24 @@ print(next(calls).sequence)
     assert result.report["graph_launches"] == 0
 
 
+def test_live_chunks_are_called_as_on_the_cpu(on_standin, job):
+    script = f"""
+from catcaller.engine import Basecaller, open_reads
+reads = list(open_reads({str(job[1])!r}))[:3]
+for options in dict(device="cuda:0", batch_size=2, streams=2), dict(device="cpu"):
+    with Basecaller({str(job[0])!r}, precision="fp32", threads=1, **options) as caller:
+        live = caller.live(reads[0].run, max_delay=600)
+        for start in 0, 1500:
+            for channel, read in enumerate(reads):
+                live.push(channel, read.read_id, read.signal[start : start + 1500])
+            answers = sorted((answer.channel, answer.sequence) for answer in live.drain())
+    print(*(sequence for _, sequence in answers))
+"""
+    on_gpu, on_cpu = map(str.split, on_standin(sys.executable, "-c", script).stdout.splitlines())
+    assert len(on_gpu) == 3
+    assert all(identity(*pair) > 0.95 for pair in zip(on_gpu, on_cpu, strict=True))
+
+
 def test_doctor_reads_the_driver_and_gives_the_install_lines_that_fit(on_standin):
     said = on_standin(*COMMAND, "doctor", driver=12020, capability=70, networks="").stdout
     assert "CUDA up to 12.2; cuda:0 (Stand-in), compute capability 7.0" in said
