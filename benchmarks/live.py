@@ -159,6 +159,7 @@ def ont(*names: str) -> None:
             f"{title}: one channel's delay", 1e3 * (alone := slow(replay.delays(1, seconds))), "ms"
         )
         show(f"{title}: a core is full at", most := replay.capacity(seconds), "channels")
+        show(f"{name}, chunks of 0.8 s: a core is full at", replay.capacity(0.8), "channels")
         for limit in PROMPT, 1:
             channels = replay.sustained(seconds, limit, most, 1) if alone <= limit else 0
             show(f"{title}: 95% within {1e3 * limit:.0f} ms up to", channels, "channels")

@@ -87,6 +87,7 @@ class Scheduler:
             while job := self._jobs.get():
                 if not self._work(slot, *job):
                     return
+                del job  # Or an idle slot would keep its last caller from being collected.
 
     def _work(
         self, slot: ShrinkingSlot, cut: Callable[[], Windows], result: Future[Decoded]

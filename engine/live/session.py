@@ -277,7 +277,7 @@ class Live:
             self._busy -= len(tasks)
             for task, answer in zip(tasks, answers, strict=True):
                 self._settle(task, answer)
-            tasks.clear()  # An idle slot holds on to its last turn.
+            tasks.clear()  # Their windows hold signal that the reads have let go of.
             self._changed.notify_all()
             try:
                 self._ask_for_turn()

@@ -222,7 +222,7 @@ def test_closing_wakes_a_thread_that_waits(whole, signal):
             assert feed(caller.live(**PATIENT), signal)[-1].sequence
 
 
-def test_it_outlives_the_name_of_its_basecaller_but_not_a_fork(signal):
+def test_it_keeps_its_basecaller_just_as_long_as_it_lives_but_not_over_a_fork(signal):
     live = Basecaller(device="cpu", threads=1).live(**PATIENT)
     gc.collect()
     assert feed(live, signal, 8000)[0].sequence
@@ -233,6 +233,11 @@ def test_it_outlives_the_name_of_its_basecaller_but_not_a_fork(signal):
             os._exit(0)
         os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
+    (slot,) = live._scheduler._threads
+    del live
+    gc.collect()
+    slot.join(60)
+    assert not slot.is_alive()
 
 
 @pytest.mark.parametrize(
