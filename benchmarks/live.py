@@ -2,7 +2,7 @@
 
 `pace` and `ont` go by the clock, so they need a core that is otherwise idle.
 
-    python benchmarks/live.py [pace | ont [MODEL] | accuracy [MODEL [train]] | memory]
+    python benchmarks/live.py [pace | ont [MODEL] | accuracy [MODEL [train]] | r10 | memory]
 """
 
 import os
@@ -27,10 +27,9 @@ CHUNK_SECONDS = 0.4, 0.8
 TARGET_CHANNELS, PROMPT, PROMPT_SHARE = 128, 0.1, 0.95
 REPLAY_SECONDS = 8
 R9_READS, R10_READS = TRAIN / "klebsiella.pod5", DATA / "r10" / "train" / "zymo_5khz.blow5"
-ONT_MODELS = {
-    "dna_r9.4.1_e8.1_fast@v3.4": R9_READS,
-    "dna_r10.4.1_e8.2_400bps_hac@v5.0.0": R10_READS,
-}
+R10_MODEL, R10_RATE, R10_PIECE = "dna_r10.4.1_e8.2_400bps_hac@v5.0.0", 5000, 8000
+ONT_MODELS = {"dna_r9.4.1_e8.1_fast@v3.4": R9_READS, R10_MODEL: R10_READS}
+"""The first is for a slower motor than these reads had, which does not change its cost."""
 GENOMES = "ecoli", "klebsiella"
 FIRST_SAMPLES, RATE = 4000, 4000
 TINY_MODEL = ROOT / "tests" / "released" / "0.3.0" / "int8_model"
@@ -46,7 +45,7 @@ class Replay:
 
     def __init__(self, model: str | Path, reads: Path) -> None:
         backend = "avx2" if "avx2" in usable_instruction_sets() else "auto"
-        self.caller = Basecaller(model, device="cpu", backend=backend, threads=1)
+        self.caller = Basecaller(model, device="cpu", backend=backend, threads=1, force_model=True)
         self.reads = [
             replace(read, signal=read.signal[stall_of(read) :]) for read in open_reads(reads)
         ]
@@ -189,9 +188,33 @@ def is_same_place(hit: Any, whole: list[Any]) -> bool:
     )
 
 
+def change(hits: list[Any], others: list[Any]) -> float:
+    """In mean identity, over the reads that map both ways."""
+    pairs = (pair for pair in zip(hits, others, strict=True) if all(pair))
+    return float(np.mean([one.mlen / one.blen - other.mlen / other.blen for one, other in pairs]))
+
+
+def r10() -> None:
+    """There are too few reads to go by their fronts, so pieces of them stand in for reads."""
+    caller = Basecaller(DATA / "ont-models" / R10_MODEL, device="cpu", split=False)
+    aligner = load_aligner(REFERENCES / "zymo.fa.gz")
+    pieces = [
+        replace(read, signal=read.signal[start : start + R10_PIECE])
+        for read in open_reads(DATA / "r10" / "test" / "zymo_5khz.blow5")
+        for start in range(stall_of(read), len(read.signal) - R10_PIECE, R10_PIECE)[:16]
+    ]
+    at_once = [next(aligner.map(call.sequence), None) for call in caller.call(pieces)]
+    show(f"pieces of {R10_PIECE} samples that map when called at once", sum(map(bool, at_once)))
+    for seconds in CHUNK_SECONDS:
+        sequences = in_chunks(caller, pieces, round(seconds * R10_RATE))
+        hits = [next(aligner.map(sequence), None) for sequence in sequences]
+        show(f"in chunks of {seconds} s: pieces that map", sum(map(bool, hits)))
+        show(f"in chunks of {seconds} s: change in identity", 100 * change(hits, at_once), "points")
+
+
 def accuracy(model: str = "fast", part: str = "test") -> None:
     """Only the default model on the test reads is held to the targets."""
-    caller, cases = Basecaller(model, device="cpu", split=False), []
+    caller, cases = Basecaller(model, device="cpu", split=False, force_model=True), []
     for name in GENOMES:
         aligner = load_aligner(REFERENCES / f"{name}.fa.gz")
         reads = list(open_reads(TEST_SETS[name] if part == "test" else TRAIN / f"{name}.pod5"))
@@ -214,16 +237,16 @@ def accuracy(model: str = "fast", part: str = "test") -> None:
             same = [
                 is_same_place(hit, case[2]) for hit, case in zip(hits, cases, strict=True) if hit
             ]
-            changes = [
-                one.mlen / one.blen - other.mlen / other.blen
-                for one, other in zip(hits, at_once, strict=True)
-                if one and other
-            ]
             title = f"{samples / RATE} s after the stall, in chunks of {seconds} s"
             figures = [
                 ("same place", sum(same) / len(cases), "%", {"least": 85}),
                 ("elsewhere", same.count(False) / len(cases), "%", {"most": 0.99}),
-                ("identity less that of one call", np.mean(changes), "points", {"least": -0.5}),
+                (
+                    "identity less that of one call",
+                    change(hits, at_once),
+                    "points",
+                    {"least": -0.5},
+                ),
             ]
             held = (model, part, samples) == ("fast", "test", FIRST_SAMPLES)
             for what, share, unit, target in figures:
@@ -261,6 +284,6 @@ def memory() -> None:
 
 if __name__ == "__main__":
     require_data()
-    parts = {part.__name__: part for part in (accuracy, memory, pace, ont)}
+    parts = {part.__name__: part for part in (accuracy, r10, memory, pace, ont)}
     for chosen in sys.argv[1:2] or parts:
         parts[chosen](*sys.argv[2:])
