@@ -32,6 +32,9 @@ ONT_MODELS = {"dna_r9.4.1_e8.1_fast@v3.4": R9_READS, R10_MODEL: R10_READS}
 """The first is for a slower motor than these reads had, which does not change its cost."""
 GENOMES = "ecoli", "klebsiella"
 FIRST_SAMPLES, RATE = 4000, 4000
+SAME, REPEAT, ELSEWHERE = PLACES = "same place", "another copy of its repeat first", "elsewhere"
+CHANGE = "identity less that of one call"
+TARGETS = {SAME: {"least": 85}, ELSEWHERE: {"most": 0.99}, CHANGE: {"least": -0.5}}
 TINY_MODEL = ROOT / "tests" / "released" / "0.3.0" / "int8_model"
 MEMORY_READS, MOST_CHANNELS = 200_000, 3000
 
@@ -188,9 +191,17 @@ def is_same_place(hit: Any, whole: list[Any]) -> bool:
     )
 
 
-def change(hits: list[Any], others: list[Any]) -> float:
-    """In mean identity, over the reads that map both ways."""
-    pairs = (pair for pair in zip(hits, others, strict=True) if all(pair))
+def place_of(hits: list[Any], whole: list[Any]) -> str | None:
+    """A few hundred bases of a repeat fit each copy alike, and the aligner picks one. readfish
+    looks at all the hits, so such a read is counted apart: as neither right nor wrong."""
+    if not (same := [is_same_place(hit, whole) for hit in hits]):
+        return None
+    return SAME if same[0] else REPEAT if any(same) else ELSEWHERE
+
+
+def change(reads: list[list[Any]], others: list[list[Any]]) -> float:
+    """In the best hit's identity, as a mean over the reads that map both ways."""
+    pairs = ((a[0], b[0]) for a, b in zip(reads, others, strict=True) if a and b)
     return float(np.mean([one.mlen / one.blen - other.mlen / other.blen for one, other in pairs]))
 
 
@@ -203,11 +214,11 @@ def r10() -> None:
         for read in open_reads(DATA / "r10" / "test" / "zymo_5khz.blow5")
         for start in range(stall_of(read), len(read.signal) - R10_PIECE, R10_PIECE)[:16]
     ]
-    at_once = [next(aligner.map(call.sequence), None) for call in caller.call(pieces)]
+    at_once = [list(aligner.map(call.sequence)) for call in caller.call(pieces)]
     show(f"pieces of {R10_PIECE} samples that map when called at once", sum(map(bool, at_once)))
     for seconds in CHUNK_SECONDS:
         sequences = in_chunks(caller, pieces, round(seconds * R10_RATE))
-        hits = [next(aligner.map(sequence), None) for sequence in sequences]
+        hits = [list(aligner.map(sequence)) for sequence in sequences]
         show(f"in chunks of {seconds} s: pieces that map", sum(map(bool, hits)))
         show(f"in chunks of {seconds} s: change in identity", 100 * change(hits, at_once), "points")
 
@@ -223,34 +234,23 @@ def accuracy(model: str = "fast", part: str = "test") -> None:
                 cases.append((read, aligner, whole))
     show("reads that map when whole", len(cases))
 
-    def first_hits(sequences: list[str]) -> list[Any]:
-        pairs = zip(cases, sequences, strict=True)
-        return [next(iter(primary_hits(case[1], sequence)), None) for case, sequence in pairs]
+    def mapped(sequences: list[str]) -> list[list[Any]]:
+        return [list(case[1].map(bases)) for case, bases in zip(cases, sequences, strict=True)]
 
     for samples in 1600, 3200, FIRST_SAMPLES, 6400, 8000:
         reads = [
             replace(read, signal=read.signal[: stall_of(read) + samples]) for read, *_ in cases
         ]
-        at_once = first_hits([call.sequence for call in caller.call(reads)])
+        at_once = mapped([call.sequence for call in caller.call(reads)])
         for seconds in CHUNK_SECONDS:
-            hits = first_hits(in_chunks(caller, reads, round(seconds * RATE)))
-            same = [
-                is_same_place(hit, case[2]) for hit, case in zip(hits, cases, strict=True) if hit
-            ]
+            live = mapped(in_chunks(caller, reads, round(seconds * RATE)))
+            places = [place_of(hits, case[2]) for hits, case in zip(live, cases, strict=True)]
+            figures = {place: (places.count(place) / len(cases), "%") for place in PLACES}
+            figures[CHANGE] = change(live, at_once), "points"
             title = f"{samples / RATE} s after the stall, in chunks of {seconds} s"
-            figures = [
-                ("same place", sum(same) / len(cases), "%", {"least": 85}),
-                ("elsewhere", same.count(False) / len(cases), "%", {"most": 0.99}),
-                (
-                    "identity less that of one call",
-                    change(hits, at_once),
-                    "points",
-                    {"least": -0.5},
-                ),
-            ]
-            held = (model, part, samples) == ("fast", "test", FIRST_SAMPLES)
-            for what, share, unit, target in figures:
-                show(f"{title}: {what}", 100 * share, unit, **(target if held else {}))
+            targets = TARGETS if (model, part, samples) == ("fast", "test", FIRST_SAMPLES) else {}
+            for what, (share, unit) in figures.items():
+                show(f"{title}: {what}", 100 * share, unit, **targets.get(what, {}))
 
 
 def resident_megabytes() -> float:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from .errors import OutputError
 from .live.answers import Answer
 from .live.session import MOST_WAITING
 from .reads import RunInfo
+from .support.arguments import check_type
 from .support.version import __version__
 
 MAX_DELAY = 2.0
@@ -74,6 +76,7 @@ class Caller(CallerABC):
         max_delay: float = MAX_DELAY,
         **options: Any,
     ) -> None:
+        check_type("debug_log", debug_log, str, Path, NoneType)
         logging.getLogger("catcaller").addHandler(_to_readfish)
         self._seen: dict[int, _Seen] = {}
         self._log = None
@@ -90,7 +93,7 @@ class Caller(CallerABC):
             self._held = stack.pop_all()
 
     def validate(self) -> None:
-        """Nothing is left to check: the options, the files and the model were as they loaded."""
+        """The options, the files and the model were all checked as they were loaded."""
 
     def describe(self) -> str:
         caller = self._caller
