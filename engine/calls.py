@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ext.stitch import mean_error
+from ..ext.objects import Maker
+from ..ext.stitch import base_frame, mean_error
 from .models.qualities import MAX_QUALITY, MIN_QUALITY
 from .models.signal_rules import MED_MAD
 from .reads import Read
@@ -98,8 +99,7 @@ class Strand:
     def changed(self, **fields: Any) -> Self:
         """As `dataclasses.replace`, which takes several times as long."""
         other = object.__new__(type(self))
-        values = other.__dict__
-        values.update(self.__dict__, **fields)
+        object.__setattr__(other, "__dict__", values := self.__dict__ | fields)
         values.pop("mean_qscore", None)
         values.pop("base_frames", None)
         return other
@@ -107,15 +107,15 @@ class Strand:
     def trimmed(self, start: int, end: int, stop_frame: int | None = None) -> Self:
         """Bases `start` up to `end`, with the moves and signal bounds to match. The last base's
         signal runs up to the next base, or to `stop_frame` if that is sooner."""
-        frames = self.base_frames
-        first = int(frames[start]) if 0 < start < len(frames) else 0
-        stop = int(frames[end]) if end < len(frames) else len(self.moves)
+        moves, bases = self.moves, len(self.sequence)
+        first = base_frame(moves, start, bases) if 0 < start < bases else 0
+        stop = base_frame(moves, end, bases) if end < bases else len(moves)
         if stop_frame is not None:
-            stop = min(stop, max(stop_frame, int(frames[end - 1]) + 1))
+            stop = min(stop, max(stop_frame, base_frame(moves, (end or bases) - 1, bases) + 1))
         return self.changed(
             sequence=self.sequence[start:end],
             qualities=self.qualities[start:end],
-            moves=self.moves[first:stop],
+            moves=moves[first:stop],
             signal_start=self.signal_start + first * self.stride,
         )
 
@@ -148,3 +148,6 @@ class Call(Strand):
         """0 where the sample rate is unknown."""
         rate = self.source.run and self.source.run.chemistry.sample_rate
         return samples / rate if rate else 0.0
+
+
+new_call = Maker(Call)

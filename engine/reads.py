@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..ext.objects import Maker
 from .errors import InputError
 from .models.chemistry import Chemistry, detect_chemistry
 
@@ -107,6 +108,9 @@ class Read:
     """The current in pA before the strand entered, which recent files record."""
     sample: SignalSample | None = None
     """From its file, if that leaves the chemistry in doubt."""
+
+
+new_read = Maker(Read)
 
 
 @dataclass(frozen=True, slots=True)

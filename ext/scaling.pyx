@@ -4,10 +4,12 @@ Movement is told by the signal's shape close by, never by its level, its height 
 read. So no stall, blockage or open pore, however long, can make DNA look like something else.
 """
 
-from libc.math cimport fabs, fabsf, sqrtf
-from libc.stdint cimport int16_t, uint32_t
+import numpy as np
+
+from libc.math cimport exp, fabs, fabsf, sqrtf
+from libc.stdint cimport int16_t, int64_t, uint32_t
 from libc.stdlib cimport abs, calloc, free, malloc
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 include "vector.pxi"
 
@@ -33,6 +35,13 @@ cdef extern from *:
     Lanes magnitude(Lanes values) noexcept nogil
     float add_up(Lanes values) noexcept nogil
 
+include "rescaler.pxi"
+
+cpdef enum:
+    # For a rescaler, in samples after trimming. A longer read's own quantiles are as good.
+    SHORTEST_READ = 400
+    LONGEST_READ = 10_000
+
 cdef enum:
     CELL = 40  # Samples: about four bases.
     BLOCK = 160
@@ -54,6 +63,8 @@ cdef float LEAST_DEVIATION = 0.45, MOST_DEVIATION = 2, MOST_OFFSET = 1.25
 # Shares of the range between the tails, at which both scalings agree for typical R9.4.1 reads.
 cdef double QUANTILE_SHIFT = 0.53, QUANTILE_SCALE = 0.427
 cdef double MAD_TO_DEVIATION = 1.4826
+# Further than this from the shift, a sample is a spike.
+cdef double DNA_LIMIT = 3.2
 
 
 cdef struct Scaling:
@@ -329,23 +340,49 @@ cdef int _scale_moving(
         free(blocks)
 
 
-def copy_moving(const int16_t[::1] signal, int16_t[::1] target, float low, float high):
-    cdef Py_ssize_t i, at, taken = 0, samples = signal.shape[0], count = (samples - 1) // BLOCK
-    if target.shape[0] < samples:
-        raise ValueError("the target is shorter than the signal")
-    cdef Block* blocks = <Block*>malloc((count + 1) * sizeof(Block))
-    if blocks == NULL:
-        raise MemoryError
-    with nogil:
-        if count < FEWEST_BLOCKS or _mark_dna(&signal[0], count, blocks) == 0:
-            count, blocks[0].is_dna = 1, True
-        for i in range(count):
-            if blocks[i].is_dna:
-                for at in range(i * BLOCK, (i + 1) * BLOCK if i < count - 1 else samples):
-                    target[taken] = signal[at]
-                    taken += low <= signal[at] <= high
-    free(blocks)
+cdef Py_ssize_t _copy_moving(
+    const int16_t* signal, const Scaling* found, Block* blocks, int16_t* target
+) noexcept nogil:
+    """Gives how many samples it has copied."""
+    cdef int[2] extremes
+    cdef Py_ssize_t i, at, stop, taken = 0, samples = found.end - found.start, count = (samples - 1) // BLOCK
+    cdef float low = found.shift - DNA_LIMIT * found.scale, high = found.shift + DNA_LIMIT * found.scale
+    signal += found.start
+    if count < FEWEST_BLOCKS or _mark_dna(signal, count, blocks) == 0:
+        count, blocks[0].is_dna = 1, True
+    for i in range(count):
+        if blocks[i].is_dna:
+            stop = (i + 1) * BLOCK if i < count - 1 else samples
+            _extremes(signal + i * BLOCK, stop - i * BLOCK, extremes)
+            if low <= extremes[0] and extremes[1] <= high:
+                memcpy(target + taken, signal + i * BLOCK, (stop - i * BLOCK) * sizeof(int16_t))
+                taken += stop - i * BLOCK
+                continue
+            for at in range(i * BLOCK, stop):
+                target[taken] = signal[at]
+                taken += low <= signal[at] <= high
     return taken
+
+
+def moving_part(const int16_t[::1] signal, scaling):
+    cdef Scaling found = Scaling(scaling[0], scaling[1], scaling[2], scaling[3])
+    if not 0 <= found.start < found.end <= signal.shape[0]:
+        raise ValueError("the read lies outside the signal")
+    cdef int16_t[::1] part = np.empty(signal.shape[0], np.int16)
+    cdef bytearray blocks = bytearray((signal.shape[0] // BLOCK + 1) * sizeof(Block))
+    return part.base[: _copy_moving(&signal[0], &found, <Block*><char*>blocks, &part[0])]
+
+
+cdef void _rescale(const int16_t* signal, const float* weights, float limit, Scaling* found) noexcept nogil:
+    cdef int16_t[LONGEST_READ] dna
+    cdef Block[LONGEST_READ / BLOCK + 1] blocks
+    cdef float[2] correction
+    # The rescaler has never seen a blockage, and a short one would throw it far off.
+    cdef Py_ssize_t samples = _copy_moving(signal, found, blocks, dna)
+    if samples >= SHORTEST_READ:
+        _correct(weights, dna, samples, found.shift, found.scale, limit, correction)
+        found.shift += correction[0] * found.scale
+        found.scale *= exp(correction[1])
 
 
 cdef int _measure(
@@ -370,13 +407,28 @@ cdef int _measure(
     while end > limit and fabs(signal[end - 1] - found.shift) > edge * found.scale:
         end -= 1
     found.start, found.end = start, end
+    if found.scale == 0:
+        found.start, found.end, found.scale = 0, 0, 1
     return 0
 
 
-def measure(const int16_t[::1] signal, bint quantile, double edge):
+def measure(
+    const int16_t[::1] signal, const int64_t[:, :] bounds, bint quantile, double edge,
+    Rescaler rescaler=None, float limit=0,
+):
+    cdef double[:, ::1] table = np.empty((bounds.shape[0], 4))
+    cdef const float* weights = NULL if rescaler is None else &rescaler.weights[0]
+    cdef const int16_t* read
     cdef Scaling found
+    cdef Py_ssize_t row
     with nogil:
-        _measure(&signal[0], signal.shape[0], quantile, edge, &found)
-    if found.scale == 0:
-        return 0, 0, found.shift, 1.0
-    return found.start, found.end, found.shift, found.scale
+        for row in range(bounds.shape[0]):
+            if not 0 <= bounds[row, 0] <= bounds[row, 1] <= signal.shape[0]:
+                raise ValueError("a read lies outside the signal")
+            read = &signal[bounds[row, 0]]
+            _measure(read, bounds[row, 1] - bounds[row, 0], quantile, edge, &found)
+            if weights and SHORTEST_READ <= found.end - found.start <= LONGEST_READ:
+                _rescale(read, weights, limit, &found)
+            table[row, 0], table[row, 1] = found.start, found.end
+            table[row, 2], table[row, 3] = found.shift, found.scale
+    return table.base

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ def stitch(
     bases: NDArray[np.uint8],
     qualities: NDArray[np.uint8],
     ends: Iterable[int],
-    frames: Iterable[int],
+    frames: Sequence[int],
     overlap: int,
 ) -> list[tuple[str, bytes, NDArray[np.uint8]]]:
     """The sequence, qualities and moves of each read, from a batch's [windows, frames] of calls.
@@ -17,6 +17,9 @@ def stitch(
 
 def join(left: NDArray[np.uint8], right: NDArray[np.uint8]) -> int:
     """The frame at which to change from one call of some frames to another."""
+
+def base_frame(moves: NDArray[np.uint8], base: int, bases: int) -> int:
+    """Where one of the moves' `bases` begins. It counts from the nearer end."""
 
 def mean_error(qualities: bytes, start: int) -> float:
     """Of Phred scores, from `start` on."""

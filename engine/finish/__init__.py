@@ -5,8 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from ..calls import Barcode, Call
-from ..models.catalogue import find_models
-from ..reads import Read, RunInfo
+from ..reads import RunInfo
 from ..settings import Settings
 from . import stages
 from .align import Reference
@@ -33,9 +32,7 @@ class Finisher:
             options = settings.mm2_options or ""
             self.reference = Reference(Path(settings.reference), options, settings.bed_file)
         self.contigs = self.reference.contigs if self.reference else {}
-        models = find_models(settings.model) if settings.split else []
         wanted = [
-            models and partial(stages.split, {model.name: model.signal for model in models}),
             self.barcoding and partial(stages.classify, self.barcoding),
             settings.trim and partial(stages.trim, settings.keep_barcodes),
             self.reference and partial(stages.align, self.reference),
@@ -44,13 +41,15 @@ class Finisher:
         self._stated_kits: set[str] = set()
         self._records = self._classified = 0
 
-    def __call__(self, call: Call, read: Read) -> list[Call]:
-        calls = [call]
+    def __call__(self, call: Call) -> Call:
+        """For one molecule: a read that holds several is split first."""
         for stage in self.stages:
-            earlier, calls = calls, []
-            for each in earlier:
-                calls += stage(each, read)
-        return calls
+            call = stage(call)
+        return call
+
+    @property
+    def splits(self) -> bool:
+        return self._settings.split
 
     @property
     def trims(self) -> bool:

@@ -1,28 +1,21 @@
-"""The steps of finishing. Each takes a call and its raw read, and gives the calls that follow."""
+"""The steps of finishing after splitting. Each takes a call, and gives it changed."""
 
 from collections.abc import Callable
 
 from ..calls import Call
-from ..models.signal_rules import SignalRules
-from ..reads import Read
 from .adapters import front_adapter_end, rear_adapter_length
 from .align import Reference
 from .samples import Barcoding
-from .split import split_call
 
-Stage = Callable[[Call, Read], list[Call]]
-
-
-def split(rules: dict[str, SignalRules], call: Call, read: Read) -> list[Call]:
-    return split_call(call, read.signal, rules[call.model])
+Stage = Callable[[Call], Call]
 
 
-def classify(barcoding: Barcoding, call: Call, read: Read) -> list[Call]:
+def classify(barcoding: Barcoding, call: Call) -> Call:
     found = barcoding.classify(call.sequence, call.source.run)
     if not found.barcode:
-        return [call]
+        return call
     ends = found.front, found.rear
-    return [call.changed(barcode=found.barcode, barcode_score=found.score, barcode_bases=ends)]
+    return call.changed(barcode=found.barcode, barcode_score=found.score, barcode_bases=ends)
 
 
 def insert_of(sequence: str, front: int = 0, rear: int = 0) -> tuple[int, int]:
@@ -33,10 +26,10 @@ def insert_of(sequence: str, front: int = 0, rear: int = 0) -> tuple[int, int]:
     return (start, end) if start < end else (0, len(sequence))
 
 
-def trim(keep_barcodes: bool, call: Call, read: Read) -> list[Call]:
+def trim(keep_barcodes: bool, call: Call) -> Call:
     start, end = insert_of(call.sequence, *(() if keep_barcodes else call.barcode_bases))
-    return [call.trimmed(start, end) if end - start < len(call.sequence) else call]
+    return call.trimmed(start, end) if end - start < len(call.sequence) else call
 
 
-def align(reference: Reference, call: Call, read: Read) -> list[Call]:
-    return [call.changed(alignments=reference.align(call.read_id, call.sequence))]
+def align(reference: Reference, call: Call) -> Call:
+    return call.changed(alignments=reference.align(call.read_id, call.sequence))

@@ -6,15 +6,15 @@ This thread only hands work on. Nothing here is done for each read, or for each 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..backends.scheduler import Scheduler
 from ..decode.decoder import Decoded
-from ..readers.batch import NO_SIGNAL, Batch, Reads
+from ..readers.batch import Batch, Reads
 from ..signal.cutting import Cuts
 from ..signal.windows import Windows
-from .host import Called, Host
+from .host import Called, Host, Prepared
 
 MOST_HELD_BATCHES, MOST_HELD_SAMPLES = 4096, 10_000_000
 """Bound what waits for a load to fill, if it adds few windows: skipped or flat reads, say."""
@@ -56,7 +56,7 @@ class _Job:
     batch: Batch
     number: int = 0
     scheduler: Scheduler | None = None
-    cuts: Future[Cuts] | None = None
+    prepared: Future[Prepared] | None = None
     pieces: list[tuple[_Load, slice]] = field(default_factory=list)
     called: Future[Called] | None = None
 
@@ -81,7 +81,7 @@ class Pipeline:
                 self._preparing.append(job := _Job(batch))
                 if batch.reads and (routed := self._route(batch)):
                     job.number, job.scheduler = routed
-                    job.cuts = self._submit(Host.prepare, batch.reads, job.number)
+                    job.prepared = self._submit(Host.prepare, batch.reads, job.number)
                 yield from self._load(self._host_depth)
                 yield from self._collect(self._device_depth, self._host_depth)
             yield from self._load(0)
@@ -90,7 +90,7 @@ class Pipeline:
             if failures:
                 raise failures.pop()
         finally:
-            waiting = [job.cuts for job in self._preparing] + [
+            waiting = [job.prepared for job in self._preparing] + [
                 job.called for job in self._finishing
             ]
             for future in [*waiting, *(load.decoded for load in self._scoring)]:
@@ -103,10 +103,13 @@ class Pipeline:
             job = self._preparing[0]
             # A lone read is soon scaled, and the next may be long in coming.
             can_wait = self._is_busy or len(job.batch.reads) > 1
-            if job.cuts and len(self._preparing) <= depth and not job.cuts.done() and can_wait:
+            can_wait &= len(self._preparing) <= depth
+            if job.prepared and not job.prepared.done() and can_wait:
                 return
-            if job.cuts and job.scheduler:
-                yield from self._add_windows(job, job.cuts.result(), job.scheduler)
+            if job.prepared and job.scheduler:
+                yield from self._add_windows(job, job.prepared.result()[0], job.scheduler)
+                # The last to let go of the signal pays for freeing it: a slot, not this thread.
+                job.batch.reads = job.batch.reads.without_signal()
             load = self._filling
             load.completes.append(self._preparing.popleft())
             load.held_samples += int(job.batch.reads.lengths.sum())
@@ -163,18 +166,23 @@ class Pipeline:
             yield job.batch, called
 
     def _finish(self, job: _Job) -> _Job:
-        if job.cuts:
-            cuts, batch = job.cuts.result(), job.batch
+        if job.prepared:
+            (cuts, openings), batch = job.prepared.result(), job.batch
             parts = [(load.decoded.result(), rows) for load, rows in job.pieces if load.decoded]
             decoded = (
                 [each.bases[rows] for each, rows in parts],
                 [each.qualities[rows] for each, rows in parts],
             )
             vet = self._vet and not batch.sample
-            # The last to let go of the signal pays for freeing it, which should not be this thread.
-            reads, batch.reads = batch.reads, replace(batch.reads, shared=NO_SIGNAL)
             job.called = self._submit(
-                Host.finish, reads, job.number, cuts.scalings, cuts.ends, decoded, vet
+                Host.finish,
+                batch.reads,
+                job.number,
+                cuts.scalings,
+                cuts.ends,
+                openings,
+                decoded,
+                vet,
             )
         return job
 

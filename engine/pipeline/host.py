@@ -3,6 +3,7 @@
 It is the same whether it runs on a thread or, for the rates of GPUs, in a worker process.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -10,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ext.stitch import stitch
-from ..calls import Call
+from ..calls import Call, new_call
 from ..finish import Finisher
+from ..finish.split import openings_of, split_call
 from ..models.description import Model
 from ..readers.batch import Reads
 from ..reads import Skipped
@@ -22,6 +24,8 @@ from .tally import Counts
 
 Frames = list[NDArray[np.uint8]]
 """[windows, frames], in the pieces that went through the network together."""
+Prepared = tuple[Cuts, NDArray[np.int64]]
+"""With the openings at which its reads may be split."""
 
 
 class Encode(Protocol):
@@ -65,10 +69,13 @@ class Host:
             self._scalers[number] = Scaler(self.models[number])
         return self._scalers[number]
 
-    def prepare(self, reads: Reads, number: int) -> Cuts:
+    def prepare(self, reads: Reads, number: int) -> Prepared:
         """For the model with that `number`."""
-        scalings = list(map(self.scaler(number).measure, reads.unpacked()))
-        return Cuts.of(scalings, reads.starts, self.models[number])
+        model, signal, openings = self.models[number], reads.signal, np.empty((0, 5), np.int64)
+        scalings = self.scaler(number).measure_all(signal, reads.bounds, reads.unpacked())
+        if self.finisher and self.finisher.splits:
+            openings = openings_of(signal, reads.starts, scalings, model)
+        return Cuts.of(scalings, reads.starts, model), openings
 
     def finish(
         self,
@@ -76,42 +83,43 @@ class Host:
         number: int,
         scalings: NDArray[np.float64],
         ends: NDArray[np.int64],
+        openings: NDArray[np.int64],
         decoded: tuple[Frames, Frames],
         vet: bool,
     ) -> Called:
-        model, called, calls = self.models[number], Called(), []
-        choice = ModelChoice([model], force=not vet)
+        """The reads have no signal by now."""
+        model, called = self.models[number], Called()
         nothing = [np.empty((0, model.frames), np.uint8)]
         bases, qualities = (np.concatenate(pieces or nothing) for pieces in decoded)
         frames = (scalings[:, 1] - scalings[:, 0]).astype(np.int64) // model.stride
         strands = stitch(
             bases, qualities, ends.tolist(), frames.tolist(), model.overlap // model.stride
         )
-        samples = 0
-        for read, source, (start, _, shift, scale), strand in zip(
-            reads.unpacked(),
-            reads.unpacked(with_signal=False),
-            scalings.tolist(),
-            strands,
-            strict=True,
-        ):
-            call = Call(
-                read.read_id,
-                *strand,
-                model.stride,
-                int(start),
-                shift,
-                scale,
-                model.name,
-                source,
-                scaling=model.scaling,
+        unfinished = None, 0, None, 0.0, (), model.scaling
+        stride, name = model.stride, model.name
+        calls = [
+            [
+                new_call(
+                    read.read_id, *strand, stride, int(start), shift, scale, name, read, *unfinished
+                )
+            ]
+            for read, (start, _, shift, scale), strand in zip(
+                reads.unpacked(), scalings.tolist(), strands, strict=True
             )
-            if vet and (misfit := choice.vet(read, call)):
-                called.misfits[len(calls)] = misfit
-                calls.append([])
-                continue
-            calls.append(self.finisher(call, read) if self.finisher else [call])
-            samples += len(read.signal)
+        ]
+        if vet and not (reads.run and reads.run.chemistry.is_certain):
+            choice = ModelChoice([model], force=False)
+            for row, (call,) in enumerate(calls):
+                if misfit := choice.vet(call.source, call):
+                    called.misfits[row], calls[row] = misfit, []
+        by_row = defaultdict(list)
+        for row, *opening in openings.tolist():
+            by_row[row].append(opening)
+        for row in by_row.keys() - called.misfits:
+            calls[row] = split_call(calls[row][0], by_row[row], model.signal)
+        if self.finisher:
+            calls = [list(map(self.finisher, parts)) for parts in calls]
+        samples = int(np.delete(reads.lengths, list(called.misfits)).sum())
         records = [call for parts in calls for call in parts]
         passed = sum(map(self.encode.passes, records))
         length = sum(len(call.sequence) for call in records)

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..reads import Read, RunInfo, SignalSample, Skipped
+from ..reads import Read, RunInfo, SignalSample, Skipped, new_read
 from ..support.channel import SharedSignal
 from .parts import Part
 
@@ -69,6 +69,10 @@ class Reads:
         return self.places[:, 2]
 
     @property
+    def bounds(self) -> NDArray[np.int64]:
+        return self.places[:, 2:4]
+
+    @property
     def lengths(self) -> NDArray[np.int64]:
         return self.places[:, 3] - self.places[:, 2]
 
@@ -90,13 +94,17 @@ class Reads:
     def without(self, rows: Iterable[int]) -> Self:
         return self.select(sorted(set(range(len(self))).difference(rows)))
 
-    def unpacked(self, with_signal: bool = True) -> Iterator[Read]:
+    def without_signal(self) -> Self:
+        return replace(self, shared=NO_SIGNAL)
+
+    def unpacked(self) -> Iterator[Read]:
         """Their signal is a view of the batch's."""
-        details, signal = pickle.loads(self.details), self.signal if with_signal else NO_SIGNAL
+        details, signal = pickle.loads(self.details), self.signal
         for read_id, (index, row, start, stop, _, _) in zip(
             self.ids, self.places.tolist(), strict=True
         ):
-            yield Read(read_id, signal[start:stop], self.run, self.path, index, *details[row])
+            own = signal[start:stop] if len(signal) else NO_SIGNAL
+            yield new_read(read_id, own, self.run, self.path, index, *details[row])
 
 
 NO_READS = Reads.of([])

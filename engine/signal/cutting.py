@@ -26,9 +26,14 @@ class Cuts:
     mirrored: bool
 
     @classmethod
-    def of(cls, scalings: Sequence[Scaling], offsets: NDArray[np.int64], model: Model) -> Self:
+    def of(
+        cls,
+        scalings: Sequence[Scaling] | NDArray[np.float64],
+        offsets: NDArray[np.int64],
+        model: Model,
+    ) -> Self:
         """`offsets` say where each read begins in the batch's signal."""
-        found = np.array([(each.start, each.end, each.shift, each.scale) for each in scalings])
+        found = np.asarray(scalings, np.float64)
         starts, stops = found[:, :2].astype(np.int64).T
         frames, hop = (stops - starts) // model.stride, model.window - model.overlap
         counts = -(-np.maximum(frames * model.stride - model.overlap, 1) // hop) * (frames > 0)

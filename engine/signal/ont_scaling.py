@@ -1,7 +1,5 @@
 """The scalings that ONT's models were trained on. Each starts from our own trimming."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -41,4 +39,4 @@ def by_current(read: Read, own: Scaling, mean: float, deviation: float) -> Scali
 def by_quantiles(signal: NDArray[np.int16], own: Scaling, rule: Quantiles) -> Scaling:
     low, high = quantiles(signal[own.start : own.end], rule.low, rule.high)
     shift, scale = rule.shift_share * (low + high), rule.scale_share * (high - low)
-    return replace(own, shift=max(shift, LEAST_SHIFT), scale=max(scale, LEAST_SCALE))
+    return own._replace(shift=max(shift, LEAST_SHIFT), scale=max(scale, LEAST_SCALE))

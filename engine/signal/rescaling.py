@@ -1,21 +1,21 @@
-"""Scales a read for one model, with that model's correction for short reads."""
+"""Scales reads for one model, with that model's correction for short reads."""
 
-import math
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ...ext.rescaler import Rescaler
+from ...ext.scaling import LONGEST_READ, SHORTEST_READ, Rescaler, measure
 from ..errors import ModelError, first_line
 from ..models.description import RESCALER, Model
-from ..models.signal_rules import PICOAMPS
+from ..models.signal_rules import MED_MAD, PICOAMPS
 from ..reads import Read
 from .ont_scaling import by_current, by_quantiles
-from .scaling import Scaling, measure_signal, moving_part
+from .scaling import Scaling
 
-SHORTEST_READ, LONGEST_READ = 400, 10_000
-"""In samples, after trimming. A longer read's own quantiles are as good as the correction."""
+__all__ = ["LONGEST_READ", "SHORTEST_READ", "Scaler", "load_rescaler"]
+
 LAYERS = ("patches", "hidden.1", "hidden.3", "clues", "pooled.0", "head")
 GRAPH_FIELD, TENSOR_FIELD, NAME_FIELD, VALUES_FIELD = 7, 5, 8, 9
 """From ONNX's schema, whose own package takes too long to import at every start."""
@@ -57,20 +57,24 @@ class Scaler:
         self._rescaler = load_rescaler(model) if model.rescaler else None
 
     def measure(self, read: Read) -> Scaling:
-        signal = read.signal
-        rough = measure_signal(signal, self._rules.scaling, self._rules.open_pore)
-        if rough.start == rough.end:
-            return rough
-        if self._rules.scaling == PICOAMPS:
-            return by_current(read, rough, *self._rules.standard)
-        if self._rules.quantiles:
-            return by_quantiles(signal, rough, self._rules.quantiles)
-        if not (self._rescaler and SHORTEST_READ <= rough.end - rough.start <= LONGEST_READ):
-            return rough
-        # It has never seen a blockage, and a short one would throw it far off.
-        if len(dna := moving_part(signal, rough)) < SHORTEST_READ:
-            return rough
-        shift, log_scale = self._rescaler(dna, rough.shift, rough.scale, self._rules.limit)
-        return replace(
-            rough, shift=rough.shift + shift * rough.scale, scale=rough.scale * math.exp(log_scale)
-        )
+        whole = np.array([(0, len(read.signal))])
+        return Scaling.of(self.measure_all(read.signal, whole, [read])[0])
+
+    def measure_all(
+        self, signal: NDArray[np.int16], bounds: NDArray[np.int64], reads: Iterable[Read]
+    ) -> NDArray[np.float64]:
+        """A row of `Scaling`'s fields for each row of `bounds`. Only ONT's models use `reads`."""
+        rules = self._rules
+        by_tails = rules.scaling != MED_MAD
+        found = measure(signal, bounds, by_tails, rules.open_pore, self._rescaler, rules.limit)
+        if rules.scaling == PICOAMPS or rules.quantiles:
+            for row, read in zip(found, reads, strict=True):
+                row[:] = self._as_ont(read, Scaling.of(row))
+        return found
+
+    def _as_ont(self, read: Read, own: Scaling) -> Scaling:
+        if own.start == own.end:
+            return own
+        if self._rules.scaling != PICOAMPS and self._rules.quantiles:
+            return by_quantiles(read.signal, own, self._rules.quantiles)
+        return by_current(read, own, *self._rules.standard)

@@ -1,25 +1,26 @@
 """Trims stalls, blockages and open pore from a read's ends, and scales the rest."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ext.scaling import copy_moving, measure, shift_and_scale
+from ...ext.scaling import measure, shift_and_scale
 from ..models.signal_rules import MED_MAD, OPEN_PORE_LEVEL, QUANTILE, SIGNAL_LIMIT
 
-DNA_LIMIT = 3.2
-"""Further than this from the shift, a sample is a spike."""
 
-
-@dataclass(frozen=True, slots=True)
-class Scaling:
+class Scaling(NamedTuple):
     """The network sees `(signal[start:end] - shift) / scale`."""
 
     start: int
     end: int
     shift: float
     scale: float
+
+    @classmethod
+    def of(cls, row: NDArray[np.float64]) -> "Scaling":
+        start, end, shift, scale = row.tolist()
+        return cls(int(start), int(end), shift, scale)
 
     def apply(self, signal: NDArray[np.int16]) -> NDArray[np.float32]:
         return scale_signal(signal, np.float32(self.shift), np.float32(self.scale))
@@ -42,14 +43,6 @@ def rescaled(values: NDArray[np.floating], method: str) -> NDArray[np.float32]:
     return ((values * unit - shift) / (scale or unit)).astype(np.float32)
 
 
-def measure_signal(
-    signal: NDArray[np.int16], method: str, open_pore: float = OPEN_PORE_LEVEL
-) -> Scaling:
-    return Scaling(*measure(signal, method != MED_MAD, open_pore))
-
-
-def moving_part(signal: NDArray[np.int16], scaling: Scaling) -> NDArray[np.int16]:
-    """The trimmed signal, without the stalls, blockages and open pore within it."""
-    trimmed = signal[scaling.start : scaling.end]
-    part, reach = np.empty_like(trimmed), DNA_LIMIT * scaling.scale
-    return part[: copy_moving(trimmed, part, scaling.shift - reach, scaling.shift + reach)]
+def measure_signal(signal: NDArray[np.int16], method: str) -> Scaling:
+    whole = np.array([(0, len(signal))])
+    return Scaling.of(measure(signal, whole, method != MED_MAD, OPEN_PORE_LEVEL)[0])

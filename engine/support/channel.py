@@ -39,8 +39,7 @@ class SharedSignal:
 
     @cached_property
     def array(self) -> NDArray[np.int16]:
-        flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-        return np.frombuffer(mmap.mmap(self.descriptor, 0, flags, mmap.PROT_READ), np.int16)
+        return np.frombuffer(mmap.mmap(self.descriptor, 0, prot=mmap.PROT_READ), np.int16)
 
 
 class _Pickler(pickle.Pickler):

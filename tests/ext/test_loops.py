@@ -22,6 +22,24 @@ def test_pattern_distances_are_edlibs(random):
             assert (distance, end) == (expected["editDistance"], expected["locations"][0][1] + 1)
 
 
+@pytest.mark.parametrize(
+    ("head", "stem", "tail"),
+    [(10, 24, 8), (7, 24, 10), (0, 32, 0), (3, 9, 40), (32, 32, 0), (5, 33, 5), (4, 20, 4)],
+)
+def test_the_nearest_of_many_flanked_patterns_is_edlibs(random, head, stem, tail):
+    left, right = random_dna(random, head), random_dna(random, tail)
+    patterns = [left + random_dna(random, stem) + right for _ in range(random.integers(40, 99))]
+    searcher = Patterns(patterns)
+    for _ in range(40):
+        text = random_dna(random, 20) + mutate(random, patterns[-1], 6) + random_dna(random, 20)
+        text = text[random.integers(40) : random.integers(41, 120)]
+        found = [edlib.align(pattern, text, mode="HW") for pattern in patterns]
+        distances = [each["editDistance"] for each in found]
+        best, (least, rival) = int(np.argmin(distances)), sorted(distances)[:2]
+        end = found[best]["locations"][0][1] + 1
+        assert searcher.nearest(text) == (best, least, end, rival - least)
+
+
 def test_ambiguity_codes_match_their_bases():
     assert Patterns(["AMGN", "ARGN"]).search("ttacgtt")[0] == [0, 1]
 

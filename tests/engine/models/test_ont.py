@@ -30,7 +30,7 @@ from catcaller.engine import (
 from catcaller.engine.backends.onnx_cpu import CpuNetwork
 from catcaller.engine.backends.torch_lstm import LstmNetwork
 from catcaller.engine.decode.search import posterior_of
-from catcaller.engine.finish.split import split_call
+from catcaller.engine.finish.split import openings_of, split_call
 from catcaller.engine.models.catalogue import find_models
 from catcaller.engine.models.ont import forward
 from catcaller.engine.signal.cutting import Cuts
@@ -185,9 +185,10 @@ def test_a_recorded_open_pore_moves_the_shift(tiny, tmp_path):
 def test_on_r10_a_high_level_of_dna_is_no_opening(tiny, picoamps, samples, parts):
     signal = np.full(6000, 90, np.int16)
     signal[3000 : 3000 + samples] = picoamps
-    moves, rules = np.ones(1000, np.uint8), find_models(tiny)[0].signal
+    moves, (model,) = np.ones(1000, np.uint8), find_models(tiny)
     call = Call("a", "A" * 1000, bytes(1000), moves, 6, 0, 90.0, 20.0, R10_NAME, Read("a", signal))
-    assert len(split_call(call, signal, rules)) == parts
+    openings = openings_of(signal, np.zeros(1, int), np.array([(0, 6000, 90.0, 20.0)]), model)
+    assert len(split_call(call, openings[:, 1:].tolist(), model.signal)) == parts
 
 
 def test_a_short_window_is_padded_with_its_mirror_image(tiny, long_signal):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from catcaller.engine import open_reads
 from catcaller.engine.models.signal_rules import SCALINGS
-from catcaller.engine.signal.scaling import measure_signal, moving_part
-from catcaller.ext.scaling import shift_and_scale
+from catcaller.engine.signal.scaling import measure_signal
+from catcaller.ext.scaling import moving_part, shift_and_scale
 from helpers import DATA, identity, needs_data, random_dna
 
 

@@ -1,20 +1,17 @@
-"""The forward pass of `network/rescaler.py`, which a runtime's overhead would make four times slower."""
-
-import numpy as np
+# The forward pass of `network/rescaler.py`, which a runtime's overhead would make four times slower.
 
 from libc.math cimport expf, logf, tanhf
-from libc.stdint cimport int16_t
-
-include "vector.pxi"
 
 cdef extern from *:
     """
     typedef float eight __attribute__((vector_size(32), aligned(4), may_alias));
     static const eight NONE;
+    #define rectified(v) ((eight)((WholeLanes)(v) & ~((WholeLanes)(v) >> 31)))
     """
     # Eight patches, which C works on lane by lane.
     ctypedef float eight
     const eight NONE
+    eight rectified(eight values) noexcept nogil
 
 cdef enum:
     PATCH_STRIDE = 8
@@ -22,7 +19,7 @@ cdef enum:
     HIDDEN = 32
     FOUND = 9  # a patch's weight, then its clues
     PRIOR_PATCHES = 10
-    BLOCK = 16  # patches that are worked on at once
+    AT_ONCE = 16  # patches
     CHAINS = 4
 
 SHAPES = [
@@ -31,7 +28,7 @@ SHAPES = [
 
 
 cdef inline const float* _layer(
-    floats_out out, floats_in values, const float* weights, int outputs, int inputs, float floor
+    floats_out out, floats_in values, const float* weights, int outputs, int inputs, bint relu
 ) noexcept nogil:
     """Each row of weights begins with its bias. Gives the next layer's."""
     cdef eight[CHAINS] left, right
@@ -44,60 +41,64 @@ cdef inline const float* _layer(
                 left[chain] += weights[chain * (inputs + 1) + 1 + i] * (<const eight*>values)[2 * i]
                 right[chain] += weights[chain * (inputs + 1) + 1 + i] * (<const eight*>values)[2 * i + 1]
         for chain in range(CHAINS):
+            if relu:
+                left[chain], right[chain] = rectified(left[chain]), rectified(right[chain])
             (<eight*>out)[2 * (group * CHAINS + chain)] = left[chain]
             (<eight*>out)[2 * (group * CHAINS + chain) + 1] = right[chain]
         weights += CHAINS * (inputs + 1)
-    for i in range(outputs * BLOCK):
-        out[i] = max(out[i], floor)
     return weights
 
 
 cdef vectorised _correct(
-    const float* weights, const int16_t* signal, int patches, float shift, float scale, float limit,
+    const float* weights, const int16_t* signal, int samples, float shift, float scale, float limit,
     float* result,
 ) noexcept nogil:
-    cdef float[HIDDEN * BLOCK] a, b
-    cdef float[FOUND * BLOCK] sums
-    cdef float[BLOCK] trust
-    cdef int[PATCH_SAMPLES * BLOCK] raw
+    cdef float[HIDDEN * AT_ONCE] a, b
+    cdef float[FOUND * AT_ONCE] sums
+    cdef float[AT_ONCE] trust
+    cdef int16_t[(AT_ONCE + 1) * PATCH_STRIDE] last
     cdef const float* rest = weights
     cdef const int16_t* patch
-    cdef int block, lane, i
+    cdef Py_ssize_t block, first, half, lane, i, patches = (samples - PATCH_SAMPLES) // PATCH_STRIDE + 1
     cdef float total, gain = 1 / scale
-    for i in range(FOUND * BLOCK):
-        sums[i] = 0
-    for block in range((patches + BLOCK - 1) // BLOCK):
-        for lane in range(BLOCK):
-            patch = signal + min(block * BLOCK + lane, patches - 1) * PATCH_STRIDE
-            for i in range(PATCH_SAMPLES):
-                raw[i * BLOCK + lane] = patch[i]
-        for i in range(PATCH_SAMPLES * BLOCK):
-            a[i] = min(max((raw[i] - shift) * gain, -limit), limit)
-        rest = _layer(b, a, weights, HIDDEN, PATCH_SAMPLES, 0)
-        rest = _layer(a, b, rest, HIDDEN, HIDDEN, 0)
-        rest = _layer(b, a, rest, HIDDEN, HIDDEN, 0)
-        rest = _layer(a, b, rest, FOUND, HIDDEN, -1e30)
-        for lane in range(BLOCK):
-            trust[lane] = <float>(block * BLOCK + lane < patches) / (
+    memset(sums, 0, sizeof(sums))
+    memset(last, 0, sizeof(last))
+    for block in range((patches + AT_ONCE - 1) // AT_ONCE):
+        first = block * AT_ONCE * PATCH_STRIDE
+        patch = signal + first
+        if samples - first < (AT_ONCE + 1) * PATCH_STRIDE:
+            patch = <int16_t*>memcpy(last, patch, (samples - first) * sizeof(int16_t))
+        for half in range(2):  # With a stride that is their width, the compiler transposes in vectors.
+            for lane in range(AT_ONCE):
+                for i in range(PATCH_STRIDE):
+                    b[(half * PATCH_STRIDE + i) * AT_ONCE + lane] = patch[(half + lane) * PATCH_STRIDE + i]
+        for i in range(PATCH_SAMPLES * AT_ONCE):
+            a[i] = min(max((b[i] - shift) * gain, -limit), limit)
+        rest = _layer(b, a, weights, HIDDEN, PATCH_SAMPLES, True)
+        rest = _layer(a, b, rest, HIDDEN, HIDDEN, True)
+        rest = _layer(b, a, rest, HIDDEN, HIDDEN, True)
+        rest = _layer(a, b, rest, FOUND, HIDDEN, False)
+        for lane in range(AT_ONCE):
+            trust[lane] = <float>(<int>lane < <int>(patches - block * AT_ONCE)) / (
                 1 + fast_exp(-min(max(a[lane], <float>-60), <float>60)))
             sums[lane] += trust[lane]
         for i in range(1, FOUND):
-            for lane in range(BLOCK):
-                sums[i * BLOCK + lane] += trust[lane] * a[i * BLOCK + lane]
+            for lane in range(AT_ONCE):
+                sums[i * AT_ONCE + lane] += trust[lane] * a[i * AT_ONCE + lane]
     # From here on, only the first lane counts.
     for i in range(FOUND):
-        for lane in range(1, BLOCK):
-            sums[i * BLOCK] += sums[i * BLOCK + lane]
+        for lane in range(1, AT_ONCE):
+            sums[i * AT_ONCE] += sums[i * AT_ONCE + lane]
     total = sums[0] + PRIOR_PATCHES
     for i in range(1, FOUND):
-        sums[(i - 1) * BLOCK] = sums[i * BLOCK] / total
-    sums[(FOUND - 1) * BLOCK] = logf(total / 100)
-    rest = _layer(a, sums, rest, HIDDEN, FOUND, -1e30)
+        sums[(i - 1) * AT_ONCE] = sums[i * AT_ONCE] / total
+    sums[(FOUND - 1) * AT_ONCE] = logf(total / 100)
+    rest = _layer(a, sums, rest, HIDDEN, FOUND, False)
     for i in range(HIDDEN):
-        a[i * BLOCK] /= 1 + expf(-a[i * BLOCK])
-    _layer(b, a, rest, 2, HIDDEN, -1e30)
+        a[i * AT_ONCE] /= 1 + expf(-a[i * AT_ONCE])
+    _layer(b, a, rest, 2, HIDDEN, False)
     for i in range(2):
-        result[i] = <float>0.5 * tanhf(b[i * BLOCK] / 5)
+        result[i] = <float>0.5 * tanhf(b[i * AT_ONCE] / 5)
 
 
 cdef class Rescaler:
@@ -114,7 +115,5 @@ cdef class Rescaler:
         cdef float[2] result
         if signal.shape[0] < PATCH_SAMPLES:
             raise ValueError("the signal is shorter than a patch")
-        cdef int patches = (signal.shape[0] - PATCH_SAMPLES) // PATCH_STRIDE + 1
-        with nogil:
-            _correct(&self.weights[0], &signal[0], patches, shift, scale, limit, result)
+        _correct(&self.weights[0], &signal[0], signal.shape[0], shift, scale, limit, result)
         return result[0], result[1]
