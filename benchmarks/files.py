@@ -65,7 +65,7 @@ def main(reads: int, scratch: Path) -> None:
         return bam_header(Header("catcaller", "", contigs).text(groups), contigs)
 
     files = max(reads // RECORDS_A_FILE, 1)
-    block = in_blocks(b"".join(RecordFormat().encode(call, {}) for call in calls))
+    block = in_blocks(b"".join(RecordFormat().encode(calls, {})))
     for name, count in (("tenth", max(files // 10, 1)), ("all", files)):
         with (scratch / f"{name}.bam").open("wb") as file:
             file.writelines([in_blocks(opening({})), *[block] * count, END_MARKER])
@@ -105,7 +105,7 @@ def main(reads: int, scratch: Path) -> None:
         ("compressing FASTQ", RecordFormat("fastq", compress=True), {}),
         ("sorting, compressing and indexing BAM", RecordFormat(), CONTIGS),
     ):
-        encoded = (records.encode(call, {"chr": 0}) for call in (aligned if contigs else calls))
+        encoded = records.encode(aligned if contigs else calls, {"chr": 0})
         (spool := scratch / "spool").write_bytes(
             opening(contigs) * bool(contigs) + b"".join(encoded)
         )

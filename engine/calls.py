@@ -87,9 +87,12 @@ class Strand:
     def signal_end(self) -> int:
         return self.signal_start + self.stride * len(self.moves)
 
-    @cached_property
+    @property
     def mean_qscore(self) -> float:
-        return mean_qscore(self.qualities)
+        # Until Python 3.12, `cached_property` has a lock, which costs more than a short read's sum.
+        if "mean_qscore" not in (values := self.__dict__):
+            values["mean_qscore"] = mean_qscore(self.qualities)
+        return values["mean_qscore"]
 
     @cached_property
     def base_frames(self) -> NDArray[np.intp]:

@@ -128,6 +128,12 @@ cdef vectorised _search_stems(
             all_falls[lane] = ~level & zero
 
 
+def _aligned(Py_ssize_t rows, Py_ssize_t count):
+    """Vectors that straddle cache lines would take half as long again."""
+    space = np.empty(rows * count + 16, np.uint32)
+    return space[(64 - space.ctypes.data % 64) // 4 :][: rows * count].reshape(rows, count)
+
+
 cdef class _Stems:
     """Patterns that differ only within 32 bases, as barcodes in their flanks do. Twice as many
     then fit in a vector, and what they share is searched for once."""
@@ -140,8 +146,8 @@ cdef class _Stems:
         self.shared = Patterns.__new__(Patterns)
         self.shared._fill([patterns[0][:head]] * 4 + [patterns[0][head + STEM :][::-1]])
         by_lane = np.asarray(stems.matches).swapaxes(0, 1).reshape(5, -1)
-        self.matches = np.ascontiguousarray(by_lane >> STEM, np.uint32)
-        self.state = np.empty((4, self.matches.shape[1]), np.uint32)
+        self.matches, self.state = _aligned(5, by_lane.shape[1]), _aligned(4, by_lane.shape[1])
+        np.asarray(self.matches)[:] = by_lane >> STEM
 
     cdef int run(self, const uint8_t* text, Py_ssize_t size, int64_t* distances) except -1:
         cdef bytearray scores = bytearray(2 * (size + 1) * sizeof(int32_t))

@@ -4,6 +4,7 @@ htslib can only write to a file, but records are encoded in several processes an
 """
 
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_GET_SIZE, PyByteArray_Resize
+from cpython.datetime cimport datetime, import_datetime
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy, strchr
@@ -18,6 +19,26 @@ cdef uint8_t[256] NIBBLE_OF
 for _code in range(256):
     _place = "=ACMGRSVTWYHKDBN".find(chr(_code).upper()[0])
     NIBBLE_OF[_code] = 15 if _place < 0 else _place
+import_datetime()
+
+
+cdef inline void _digits(char* text, int value, int count) noexcept:
+    cdef int place
+    for place in reversed(range(count)):
+        text[place], value = c'0' + value % 10, value // 10
+
+
+def iso_time(datetime time not None):
+    cdef char[30] text
+    memcpy(text, <const char*>b"0000-00-00T00:00:00.000+00:00", 30)
+    _digits(text, time.year, 4)
+    _digits(text + 5, time.month, 2)
+    _digits(text + 8, time.day, 2)
+    _digits(text + 11, time.hour, 2)
+    _digits(text + 14, time.minute, 2)
+    _digits(text + 17, time.second, 2)
+    _digits(text + 20, time.microsecond // 1000, 3)
+    return text[:29].decode("ascii")
 
 
 cdef str _array_text(const uint8_t[::1] values):

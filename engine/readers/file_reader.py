@@ -80,7 +80,7 @@ def _checksums(reads: list[Read]) -> list[tuple[int, int]]:
     facts = run.run_id, run.flow_cell_id, run.flow_cell, run.kit, run.sample_id, run.experiment_id
     of_run, found = ascii(facts), []
     for read in reads:
-        of_signal = crc32(read.signal.data)
+        of_signal = crc32(read.signal)
         text = f"({of_run}, {read.calibration}, {read.channel})"
         found.append((of_signal, crc32(text.encode(), of_signal)))
     return found

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +14,20 @@ from pod5.signal_tools import vbz_decompress_signal_into
 from pyarrow.types import is_floating, is_integer
 
 from ..errors import InputError
-from ..reads import UNKNOWN_RUN, Read, RunInfo
+from ..reads import UNKNOWN_RUN, Read, RunInfo, new_read
 from .base import SignalFile, check_length
 from .discovery import END_MARKERS, ends_with
 
-COLUMNS = [
-    "signal",
-    "run_info",
-    "num_samples",
-    "calibration_offset",
-    "calibration_scale",
-    "channel_32bit",
-    "well",
-    "read_number",
-    "start",
-    "end_reason",
-    "pore_type",
-    "num_minknow_events",
-    "open_pore_level",
-]
+DEFAULTS = {
+    "channel_32bit": 0,
+    "well": 0,
+    "read_number": 0,
+    "start": 0,
+    "end_reason": "unknown",
+    "pore_type": "not_set",
+    "num_minknow_events": 0,
+}
+"""Columns that are a `Read`'s fields as they stand, in its order."""
 RUN_TAGS = {
     "protocol_run_id": "protocol_run_id",
     "acquisition_id": "run_id",
@@ -67,6 +62,28 @@ def _values(column: Any) -> list[Any]:
         return list(map(_value, column))
 
 
+def _records(columns: Any) -> list[tuple[Any, ...]]:
+    """Each read's rows of signal, samples and run, then its fields from `calibration` on. By whole
+    columns: field by field, a short read's metadata costs more than its signal."""
+    pairs = zip(
+        _values(columns.calibration_offset), _values(columns.calibration_scale), strict=True
+    )
+    return list(
+        zip(
+            *map(_values, (columns.signal, columns.num_samples, columns.run_info)),
+            [None if None in pair else pair for pair in pairs],
+            *(
+                [each or usual for each in _values(getattr(columns, name))]
+                for name, usual in DEFAULTS.items()
+            ),
+            [
+                level if (level or 0) > 0 else None for level in _values(columns.open_pore_level)
+            ],  # Or NaN.
+            strict=True,
+        )
+    )
+
+
 def _run_info(table: Any, row: int) -> RunInfo:
     """Not the library's own, which one odd field would cost every read of the run."""
     tags = {}
@@ -93,7 +110,7 @@ class Pod5File(SignalFile):
         names = _values(self._run_table["acquisition_id"])
         self._run_rows = {name: row for row, name in enumerate(names)}
         self._runs: dict[str | None, RunInfo] = {}
-        self._rows, self._block_number = range(0), -1
+        self._rows, self._block = range(0), range(0)
 
     def __len__(self) -> int:
         return self._batch_starts[-1]
@@ -104,7 +121,7 @@ class Pod5File(SignalFile):
             self._columns = self._reader.get_batch(number).columns
             ids = self._columns.read_id
             self._ids = pod5.format_read_ids(getattr(ids, "storage", ids))
-            self._fields: list[tuple[Any, ...]] = []
+            self._records: list[tuple[Any, ...]] = []
             self._rows = range(*self._batch_starts[number : number + 2])
         return index - self._rows.start
 
@@ -112,24 +129,39 @@ class Pod5File(SignalFile):
         row = self._row(index)
         return self._ids[row]
 
-    def _signal(self, rows: list[int], samples: int) -> NDArray[np.int16]:
+    def _load_block(self, row: int) -> None:
         """Not by the library's records, which keep every block of the file that they have read."""
+        size = self._reader.signal_batch_row_count
+        block = self._reader.signal_table.get_batch(row // size)
+        counts, stored = _values(block["samples"]), block["signal"]
+        stored = getattr(stored, "storage", stored)
+        if self._reader.is_vbz_compressed:
+            _, offsets, data = stored.buffers()
+            bounds, values = (
+                np.frombuffer(offsets, np.int64, len(stored) + 1),
+                np.frombuffer(data, np.uint8),
+            )
+        else:
+            bounds, values = stored.offsets.to_numpy(), stored.values.to_numpy()
+        self._pieces = [
+            (values[start:stop], count)
+            for (start, stop), count in zip(pairwise(bounds.tolist()), counts, strict=True)
+        ]
+        self._block = range(row - row % size, row - row % size + size)
+
+    def _signal(self, rows: list[int], samples: int) -> NDArray[np.int16]:
         check_length(samples)
         signal, filled = np.empty(samples, np.int16), 0
         for row in rows:
-            number, place = divmod(row, self._reader.signal_batch_row_count)
-            if number != self._block_number:
-                block = self._reader.signal_table.get_batch(number)
-                self._counts, stored = _values(block["samples"]), block["signal"]
-                self._stored, self._block_number = getattr(stored, "storage", stored), number
-            target = signal[filled : (filled := filled + self._counts[place])]
+            if row not in self._block:
+                self._load_block(row)
+            piece, count = self._pieces[row - self._block.start]
+            target = signal[filled : (filled := filled + count)]
             if filled > samples:
                 break
-            if not self._reader.is_vbz_compressed:
-                target[:] = self._stored[place].values
-            elif len(vbz_decompress_signal_into(self._stored[place].as_buffer(), target)) < len(
-                target
-            ):
+            if piece.itemsize > 1:  # It is not compressed.
+                target[:] = piece
+            elif len(vbz_decompress_signal_into(piece, target)) < count:
                 raise InputError("a piece of its signal is empty")
         if filled != samples:
             raise InputError(f"it holds {filled} of its {samples} samples")
@@ -137,28 +169,10 @@ class Pod5File(SignalFile):
 
     def read(self, index: int) -> Read:
         row = self._row(index)
-        if not self._fields:
-            # Whole columns: field by field, a short read's metadata costs more than its signal.
-            columns = (_values(getattr(self._columns, name)) for name in COLUMNS)
-            self._fields = list(zip(*columns, strict=True))
-        fields = dict(zip(COLUMNS, self._fields[row], strict=True))
-        calibration = fields["calibration_offset"], fields["calibration_scale"]
-        return Read(
-            self._ids[row],
-            self._signal(fields["signal"], fields["num_samples"]),
-            self._run(fields["run_info"]),
-            self.path,
-            index,
-            calibration=None if None in calibration else calibration,
-            channel=fields["channel_32bit"] or 0,
-            mux=fields["well"] or 0,
-            read_number=fields["read_number"] or 0,
-            start_sample=fields["start"] or 0,
-            end_reason=fields["end_reason"] or "unknown",
-            pore_type=fields["pore_type"] or "not_set",
-            minknow_events=fields["num_minknow_events"] or 0,
-            open_pore=level if (level := fields["open_pore_level"] or 0) > 0 else None,  # Or NaN.
-        )
+        self._records = self._records or _records(self._columns)
+        rows, samples, run, *details = self._records[row]
+        signal = self._signal(rows, samples)
+        return new_read(self._ids[row], signal, self._run(run), self.path, index, *details)
 
     def _run(self, name: str | None) -> RunInfo:
         if name not in self._runs:

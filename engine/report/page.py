@@ -91,15 +91,17 @@ def chart(
 
 
 def write_page(path: Path, title: str, sections: Iterable[str]) -> None:
-    plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
-    page = (
+    plotly = (files("plotly") / "package_data" / "plotly.min.js").read_bytes()
+    head = (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<style>{STYLE}</style><script>{plotly}</script>"
-        f"<h1>{escape(title)}</h1><main>{''.join(sections)}</main>"
+        f"<style>{STYLE}</style><script>"
+    )
+    body = (
+        f"</script><h1>{escape(title)}</h1><main>{''.join(sections)}</main>"
         # A chart is drawn before the grid has its later columns, and so at the wrong width.
         '<script>dispatchEvent(new Event("resize"))</script></html>'
     )
     with building_file(path) as draft:
-        draft.write_text(page, "utf-8", errors="replace")
+        draft.write_bytes(plotly.join(part.encode(errors="replace") for part in (head, body)))

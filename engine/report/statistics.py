@@ -4,8 +4,7 @@ import gzip
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
-from operator import itemgetter
+from itertools import filterfalse, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +28,7 @@ OPTIONAL = (
     "experiment_id",
     "barcode_kit",
 )
+NUMBERS = (*REQUIRED, "start_time", "channel", "alignment_identity")
 NAMING = ("run_id", "sample_id", "experiment_id", "barcode_kit")
 
 
@@ -95,23 +95,30 @@ def _add(
     )
 
 
-def _numbers(texts: Sequence[str]) -> NDArray[np.float64]:
-    return np.nan_to_num(np.fromiter(map(float, texts), float), nan=-1).clip(-1, 1e12)
+def _numbers(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.nan_to_num(values, nan=-1).clip(-1, 1e12)
 
 
-def _column_blocks(path: Path) -> Iterator[dict[str, Sequence[str]]]:
+def _column_blocks(path: Path) -> Iterator[dict[str, Any]]:
     opener = gzip.open if path.suffix == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        rows = (line.rstrip("\n").split("\t") for line in file if not line.isspace())
-        header = next(rows, [])
+        lines = filterfalse(str.isspace, file)
+        header = next(lines, "").rstrip("\n").split("\t")
         if missing := [name for name in REQUIRED if name not in header]:
             raise InputError(
                 f"{path} is not a tab-separated sequencing summary: it has no column {missing[0]}"
             )
         names = [name for name in (*REQUIRED, *OPTIONAL) if name in header]
-        picked = map(itemgetter(*map(header.index, names)), rows)
-        while block := list(islice(picked, ROWS_AT_ONCE)):
-            yield dict(zip(names, zip(*block, strict=True), strict=True))
+        places = list(map(header.index, names))
+        kinds = [(name, float if name in NUMBERS else object) for name in names]
+        while block := list(islice(lines, ROWS_AT_ONCE)):
+            if min(map(str.count, block, repeat("\t"))) < max(places):
+                raise InputError(f"the summary {path} has a row that is cut short")
+            rows = np.loadtxt(block, kinds, comments=None, delimiter="\t", usecols=places, ndmin=1)
+            yield {
+                name: _numbers(rows[name]) if name in NUMBERS else rows[name].tolist()
+                for name in names
+            }
 
 
 def _add_samples(
@@ -145,25 +152,23 @@ def read_summary(path: Path) -> Statistics:
     found = Statistics()
     try:
         for columns in _column_blocks(path):
-            lengths, qscores = (_numbers(columns[name]).clip(0) for name in REQUIRED)
+            lengths, qscores = (columns[name].clip(0) for name in REQUIRED)
             verdicts = columns.get("passes_filtering", ["TRUE"] * len(lengths))
-            passed = np.isin(verdicts, ("TRUE", "True", "true", "1"))
+            passed = np.fromiter(map({"TRUE", "True", "true", "1"}.__contains__, verdicts), bool)
             _add(found.lengths, lengths)
             _add(found.passed_qscores, np.rint(1000 * qscores[passed]))
             _add(found.failed_qscores, np.rint(1000 * qscores[~passed]))
             if "start_time" in columns:
-                known = (times := _numbers(columns["start_time"])) >= 0
+                known = (times := columns["start_time"]) >= 0
                 _add(found.bases_by_minute, times[known] // 60, lengths[known])
             if "channel" in columns:
-                _add(found.bases_by_channel, _numbers(columns["channel"]), lengths)
+                _add(found.bases_by_channel, columns["channel"], lengths)
             for name in columns.keys() & NAMING:
                 found.names[name].update(columns[name])
             _add_samples(found, columns, lengths, qscores, passed)
             if "alignment_identity" in columns:
-                identities = _numbers(columns["alignment_identity"])
+                identities = columns["alignment_identity"]
                 _add(found.identities, np.rint(100_000 * identities[identities > 0]))
-    except IndexError as error:
-        raise InputError(f"the summary {path} has a row that is cut short") from error
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"cannot read the summary {path}: {first_line(error)}") from error
     return found

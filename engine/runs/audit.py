@@ -22,6 +22,7 @@ from .coverage import Span
 from .folder import RunFolder
 from .ids import SeenIds
 from .job import Hooks
+from .journal import Commit
 from .store import ABSENT, UNKNOWN, Row, ShardStore
 
 logger = logging.getLogger(__name__)
@@ -57,6 +58,7 @@ class OutputCheck:
             if packed or name.endswith(self._suffixes):
                 advice = "unpack it, or move it out" if packed else "move it out"
                 self._refuse(f"{folder / name} is not one of the run's files: {advice}")
+        self._sound.update(*(store.stamps.items() for store in stores))
         for name in sorted(digests.keys() - missing):
             self._hooks.stop_if_asked()
             state = name, Stamp.of((folder / name).stat())
@@ -92,6 +94,16 @@ def _is_plain(stores: list[ShardStore], sources: Container[str]) -> bool:
     return stores[0].count_sightings() == sum(each.reads for each in state.attempts.values())
 
 
+def _journal_counts(state: Commit) -> Counts:
+    """These hold as long as no read was withdrawn."""
+    counts = Counts()
+    for attempt in state.attempts.values():
+        counts.add_called(0, 0, attempt.bases, attempt.samples, attempt.reads)
+    for spool in state.spools.values():
+        counts.add_called(spool.records, spool.records * spool.has_passes, 0, 0, 0)
+    return counts
+
+
 def _count(counts: Counts, rows: list[Row], samples: int) -> None:
     passed = bases = 0
     for row in rows:
@@ -103,10 +115,7 @@ def audit(stores: list[ShardStore], sources: Container[str], missing: set[str]) 
     """`sources` are the input as it is now, and `missing` the output files that are gone."""
     found = Findings()
     if not missing and _is_plain(stores, sources):
-        for rows in stores[0].reads():
-            _count(found.counts, rows, 0)
-        found.counts.samples = sum(each.samples for each in stores[0].state.attempts.values())
-        return found
+        return Findings(_journal_counts(stores[0].state))
     for name in sorted(missing):
         logger.warning("%s is missing: those of its reads in the input are called again", name)
     with closing(SeenIds()) as kept:

@@ -27,6 +27,10 @@ class Spool:
     index_sha256: str | None = None
     """None unless it is sorted, and has an index."""
 
+    @property
+    def has_passes(self) -> bool:
+        return self.path.partition("/")[0].endswith("_pass")
+
 
 @dataclass
 class Attempt:

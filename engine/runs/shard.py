@@ -150,7 +150,7 @@ class ShardWriter:
             if (name := " ".join(facts.values())) not in self._store.state.runs:
                 self._commit.runs[name] = facts
         checksums, lines = reads.checksums, []
-        for row, group, data, before, after in entries.records:
+        for row, group, data, (before, after) in entries.records:
             number = self._spools.add(group, entries.groups[group], data)
             lines.append(ledger_line(key, checksums[row], b"%s%d%s" % (before, number, after)))
         if lines:

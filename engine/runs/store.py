@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from ..errors import OutputError
 from ..readers.batch import Reads
+from ..readers.parts import Stamp
 from ..support.files import sha256_of, sync
 from ..writers.sorting import write_index
 from ..writers.summary import COLUMNS
@@ -74,6 +75,8 @@ class ShardStore:
         self.folder, self.shard, self._packing = folder, shard, packing
         self._work, self._journal = folder.shard_folder(shard), folder.journal(shard)
         self._work.mkdir(exist_ok=True)
+        self.stamps: dict[str, Stamp] = {}
+        """Of the files that this process has summed and published, which need no second reading."""
         self.state, journal_size = replay(self._journal)
         sizes = {name: self.state.sizes.get(name, 0) for name in (self.ledger, SIGHTINGS)}
         sizes[self._journal.name] = journal_size
@@ -196,6 +199,7 @@ class ShardStore:
         for spool in commit.spools.values():
             if spool.sha256 is not None and spool.records:
                 self._publish(spool)
+                self.stamps[spool.path] = Stamp.of((self.folder.path / spool.path).stat())
         for path in spent:
             path.unlink()
 

@@ -8,7 +8,7 @@ from ..reads import UNKNOWN_RUN, RunInfo
 from .bam import END_MARKER, bam_header, in_blocks
 from .header import Header, read_group_id
 from .records import RecordFormat
-from .summary import summary_row
+from .summary import summary_rows
 
 
 class Group(NamedTuple):
@@ -26,7 +26,7 @@ class Entries:
     """A batch's records for a run folder."""
 
     groups: dict[str, Group] = field(default_factory=dict)
-    records: list[tuple[int, str, bytes, bytes, bytes]] = field(default_factory=list)
+    records: list[tuple[int, str, bytes, tuple[bytes, bytes]]] = field(default_factory=list)
     """Each with its read's row, its group, its bytes, and its summary round the file's number."""
 
 
@@ -69,31 +69,31 @@ class StreamEncoder(Encoder):
 
     def __call__(self, calls: list[list[Call]]) -> tuple[bytes, bytes]:
         """The records, and any rows of a summary."""
-        kept, numbers = self._kept(calls), self.header.contig_numbers
-        data = b"".join([self.records.encode(call, numbers) for call in kept])
+        kept = self._kept(calls)
+        data = b"".join(self.records.encode(kept, self.header.contig_numbers))
         return self.framed(data), self._summary(kept)
 
 
 class SummarisingEncoder(StreamEncoder):
     def _summary(self, calls: list[Call]) -> bytes:
-        aligned = bool(self.header.contigs)
-        rows = (summary_row(call, self.passes(call), self.barcoded, aligned) for call in calls)
-        return "".join(map("0".join, rows)).encode()
+        verdicts, aligned = list(map(self.passes, calls)), bool(self.header.contigs)
+        return b"".join(map(b"0".join, summary_rows(calls, verdicts, self.barcoded, aligned)))
 
 
 class FolderEncoder(Encoder):
     def __call__(self, calls: list[list[Call]]) -> Entries:
-        entries, numbers = Entries(), self.header.contig_numbers
-        keys: dict[tuple[bool, str | None], str] = {}
-        for row, parts in enumerate(calls):
-            for call in parts:
-                # A batch has one run and one model.
-                passed, barcode = self.passes(call), call.barcode
-                if (key := keys.get(short := (passed, barcode and barcode.label))) is None:
-                    run = call.source.run or UNKNOWN_RUN
-                    key = keys[short] = f"{passed} {read_group_id(run, call.model, barcode)}"
-                    entries.groups[key] = Group(passed, run, call.model, call.stride, barcode)
-                before, after = summary_row(call, passed, self.barcoded, bool(numbers))
-                data = self.records.encode(call, numbers)
-                entries.records.append((row, key, data, before.encode(), after.encode()))
-        return entries
+        rows = [row for row, parts in enumerate(calls) for _ in parts]
+        records = [call for parts in calls for call in parts]
+        verdicts, numbers = list(map(self.passes, records)), self.header.contig_numbers
+        groups, keys, known = {}, [], {}
+        for call, passed in zip(records, verdicts, strict=True):
+            # A batch has one run and one model.
+            barcode = call.barcode
+            if (key := known.get(short := (passed, barcode and barcode.label))) is None:
+                run = call.source.run or UNKNOWN_RUN
+                key = known[short] = f"{passed} {read_group_id(run, call.model, barcode)}"
+                groups[key] = Group(passed, run, call.model, call.stride, barcode)
+            keys.append(key)
+        summaries = summary_rows(records, verdicts, self.barcoded, bool(numbers))
+        encoded = self.records.encode(records, numbers)
+        return Entries(groups, list(zip(rows, keys, encoded, summaries, strict=True)))

@@ -2,17 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 
+from ...ext.records import iso_time
 from ..calls import Barcode
 from ..reads import RunInfo
 from ..support.version import __version__
 from .text import field, word
-
-
-def iso_time(time: datetime) -> str:
-    return time.isoformat(timespec="milliseconds")
 
 
 def read_group_id(run: RunInfo, model: str, barcode: Barcode | None) -> str:

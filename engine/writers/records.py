@@ -1,22 +1,24 @@
 """A call as structured records, and those as BAM, SAM, FASTQ or FASTA."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from ...ext.records import bam_record, tag_text
+from ...ext.records import bam_record, iso_time, tag_text
 from ..calls import PHRED_LETTERS, Alignment, Call, Strand
 from ..errors import UsageError
 from ..reads import UNKNOWN_RUN
 from ..support.fastx import reverse_complement
-from .header import iso_time, read_group_id
-from .text import field, read_name, word
+from .header import read_group_id
+from .text import are_read_names, field, read_name, word
 
 FORMATS = ("bam", "sam", "cram", "fastq", "fasta")
 HEADER_STYLES = ("tags", "minknow")
 UNMAPPED, REVERSE, SECONDARY, SUPPLEMENTARY = 4, 16, 256, 2048
+TOO_LARGE = 2**31
+"""A damaged file can hold numbers that BAM cannot."""
 
 Tags = list[tuple[str, Any]]
 """Such as ("qs:f", 9.5). The types are i, f, Z, A, and B for bytes of 0 to 127."""
@@ -49,17 +51,11 @@ def _letters(qualities: bytes) -> str:
     return qualities.translate(PHRED_LETTERS).decode()
 
 
-def _start_time(call: Call) -> str:
-    time = (call.source.run or UNKNOWN_RUN).start_time
+def _start_time(call: Call, run_start: datetime) -> str:
     try:
-        return iso_time(time + timedelta(0, call.start_seconds))
+        return iso_time(run_start + timedelta(0, call.start_seconds))
     except OverflowError:
-        return iso_time(time)
-
-
-def _integer(value: int) -> int:
-    """A damaged file can hold numbers that BAM cannot."""
-    return value if 0 <= value < 2**31 else -1
+        return iso_time(run_start)
 
 
 def _moves(call: Strand) -> tuple[str, bytes]:
@@ -71,40 +67,51 @@ def move_table(call: Strand) -> str:
     return tag_text([_moves(call)]).removeprefix("mv:")
 
 
-def _tags(call: Call, moves: bool) -> Tags:
-    read, end = call.source, call.signal_end
-    found: Tags = [
-        ("qs:f", call.mean_qscore),
-        ("du:f", call.seconds(end)),
-        ("ns:i", end),
-        ("ts:i", call.signal_start),
-        ("mx:i", _integer(read.mux)),
-        ("ch:i", _integer(read.channel)),
-        ("st:Z", _start_time(call)),
-        ("rn:i", -1 if call.parent_id else _integer(read.read_number)),
-        ("fn:Z", field(read.path.name if read.path else "")),
-    ]
-    if read.calibration and math.isfinite(sum(read.calibration)):
-        offset, scale = read.calibration
-        found += [
-            ("sm:f", float(f"{(call.shift + offset) * scale:.7g}")),
-            ("sd:f", float(f"{call.scale * scale:.7g}")),
+def _tags(calls: Sequence[Call], moves: bool) -> Iterator[Tags]:
+    first = calls[0].source
+    run, file = first.run or UNKNOWN_RUN, ("fn:Z", field(first.path.name if first.path else ""))
+    groups: dict[str | None, tuple[str, str]] = {}
+    for call in calls:
+        read, end, label = call.source, call.signal_end, call.barcode and call.barcode.label
+        if label not in groups:
+            groups[label] = "RG:Z", read_group_id(run, call.model, call.barcode)
+        found: Tags = [
+            ("qs:f", call.mean_qscore),
+            ("du:f", call.seconds(end)),
+            ("ns:i", end),
+            ("ts:i", call.signal_start),
+            ("mx:i", read.mux if 0 <= read.mux < TOO_LARGE else -1),
+            ("ch:i", read.channel if 0 <= read.channel < TOO_LARGE else -1),
+            ("st:Z", _start_time(call, run.start_time)),
+            (
+                "rn:i",
+                read.read_number
+                if 0 <= read.read_number < TOO_LARGE and not call.parent_id
+                else -1,
+            ),
+            file,
         ]
-    found += [
-        ("sv:Z", call.scaling),
-        ("dx:i", 0),
-        ("RG:Z", read_group_id(read.run or UNKNOWN_RUN, call.model, call.barcode)),
-        ("po:Z", field(read.pore_type)),
-        ("er:Z", field(read.end_reason)),
-        ("me:i", max(_integer(read.minknow_events), 0)),
-    ]
-    if call.parent_id:
-        found += [("pi:Z", read_name(call.parent_id)), ("sp:i", call.split_offset)]
-    if call.barcode:
-        found.append(("BC:Z", call.barcode.label))
-    if moves:
-        found.append(_moves(call))
-    return found
+        if read.calibration and math.isfinite(sum(read.calibration)):
+            offset, scale = read.calibration
+            found += [
+                ("sm:f", float(f"{(call.shift + offset) * scale:.7g}")),
+                ("sd:f", float(f"{call.scale * scale:.7g}")),
+            ]
+        found += [
+            ("sv:Z", call.scaling),
+            ("dx:i", 0),
+            groups[label],
+            ("po:Z", field(read.pore_type)),
+            ("er:Z", field(read.end_reason)),
+            ("me:i", read.minknow_events if 0 <= read.minknow_events < TOO_LARGE else 0),
+        ]
+        if call.parent_id:
+            found += [("pi:Z", read_name(call.parent_id)), ("sp:i", call.split_offset)]
+        if call.barcode:
+            found.append(("BC:Z", label))
+        if moves:
+            found.append(_moves(call))
+        yield found
 
 
 def _minknow_comment(call: Call) -> str:
@@ -113,7 +120,7 @@ def _minknow_comment(call: Call) -> str:
         "runid": word(run.run_id),
         "read": call.source.read_number,
         "ch": call.source.channel,
-        "start_time": _start_time(call),
+        "start_time": _start_time(call, run.start_time),
         "flow_cell_id": word(run.flow_cell_id),
         "protocol_group_id": word(run.experiment_id),
         "sample_id": word(run.sample_id),
@@ -204,19 +211,30 @@ class RecordFormat:
     def suffix(self) -> str:
         return f".{self.kind}" + ".gz" * self.compress
 
-    def encode(self, call: Call, contig_numbers: Mapping[str, int]) -> bytes:
-        """All its records. BAM's are not yet compressed."""
-        name = read_name(call.read_id)
-        if self.is_sam:
-            whole = Record(name, call.sequence, call.qualities, _tags(call, self.moves))
-            records = _aligned(whole, call.alignments) if call.alignments else [whole]
-            if self.is_binary:
-                return b"".join([record.bam(contig_numbers) for record in records])
-            return "".join(map(Record.sam, records)).encode()
+    def encode(self, calls: Sequence[Call], contig_numbers: Mapping[str, int]) -> list[bytes]:
+        """All the records of each call. The calls are of one file, run and model, as a batch's
+        are. BAM's records are not yet compressed."""
+        if not calls:
+            return []
+        names = [call.read_id for call in calls]
+        names = names if are_read_names(names) else list(map(read_name, names))
         if self.header_style == "minknow":
-            title = f"{name} {_minknow_comment(call)}"
-        else:
-            title = f"{name}\t{tag_text(_tags(call, self.moves))}"
+            return [
+                self._fastx(call, f"{name} {_minknow_comment(call)}")
+                for call, name in zip(calls, names, strict=True)
+            ]
+        tagged = zip(calls, names, _tags(calls, self.moves), strict=True)
+        if not self.is_sam:
+            return [self._fastx(call, f"{name}\t{tag_text(tags)}") for call, name, tags in tagged]
+        encoded, is_binary = [], self.is_binary
+        for call, name, tags in tagged:
+            whole, data = Record(name, call.sequence, call.qualities, tags), b""
+            for record in _aligned(whole, call.alignments) if call.alignments else (whole,):
+                data += record.bam(contig_numbers) if is_binary else record.sam().encode()
+            encoded.append(data)
+        return encoded
+
+    def _fastx(self, call: Call, title: str) -> bytes:
         if self.kind == "fasta":
             return f">{title}\n{call.sequence}\n".encode()
         return f"@{title}\n{call.sequence}\n+\n{_letters(call.qualities)}\n".encode()

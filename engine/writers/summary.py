@@ -1,5 +1,7 @@
 """Rows of sequencing_summary.txt: Dorado's columns in its order, then those other tools need."""
 
+from collections.abc import Iterator, Sequence
+
 from ..calls import Call
 from ..reads import UNKNOWN_RUN
 from .text import cell
@@ -44,31 +46,42 @@ def summary_header(barcoded: bool, aligned: bool) -> str:
     return "\t".join(COLUMNS + BARCODE_COLUMNS * barcoded + ALIGNMENT_COLUMNS * aligned) + "\n"
 
 
-def summary_row(call: Call, passed: bool, barcoded: bool, aligned: bool) -> tuple[str, str]:
-    """What comes before its `batch_id`, the number of the record's file, and what comes after.
+def summary_rows(
+    calls: Sequence[Call], verdicts: Sequence[bool], barcoded: bool, aligned: bool
+) -> Iterator[tuple[bytes, bytes]]:
+    """What comes before each row's `batch_id`, the number of the record's file, and what after.
 
-    The call's ids are already fit to be a record's name.
+    The calls are of one file and run, and their ids are already fit to be a record's name.
     """
-    read, run = call.source, call.source.run or UNKNOWN_RUN
-    file, start = cell(read.path.name if read.path else ""), call.start_seconds
-    skipped, duration = call.seconds(call.signal_start), call.seconds(call.signal_end)
-    cells: list[object] = [
-        f"\t{call.parent_id or call.read_id}\t{call.read_id}\t{cell(run.run_id)}\t{read.channel}"
-        f"\t{read.mux}\t{read.minknow_events}\t{start:.5f}\t{duration:.5f}"
-        f"\t{'TRUE' if passed else 'FALSE'}\t{start + skipped:.5f}\t{len(call.moves)}"
-        f"\t{duration - skipped:.5f}\t{len(call.sequence)}\t{call.mean_qscore:.3f}"
-        f"\t{cell(read.pore_type)}\t{cell(run.experiment_id)}\t{cell(run.sample_id)}"
-        f"\t{cell(read.end_reason)}\t{file}"
-    ]
-    if barcode := call.barcode:
-        cells += [barcode.folder, cell(barcode.sample_type or "na"), barcode.name]
-        cells += [barcode.kit, f"{call.barcode_score:.3f}"]
-    elif barcoded:
-        cells += [UNCLASSIFIED, "na", UNCLASSIFIED, "unknown", 0]
-    if call.alignments:
-        hit = call.alignments[0]
-        cells += [cell(hit.contig), hit.start, hit.end, "-" if hit.reverse else "+"]
-        cells += [hit.mapping_quality, f"{hit.matches / hit.columns:.5f}"]
-    elif aligned:
-        cells += ["*", -1, -1, "*", 0, -1]
-    return f"{file}\t", "\t".join(map(str, cells)) + "\n"
+    if not calls:
+        return
+    first = calls[0].source
+    run, file = first.run or UNKNOWN_RUN, cell(first.path.name if first.path else "")
+    before, run_id = f"{file}\t".encode(), cell(run.run_id)
+    sample = f"{cell(run.experiment_id)}\t{cell(run.sample_id)}"
+    for call, passed in zip(calls, verdicts, strict=True):
+        read, start = call.source, call.start_seconds
+        skipped, duration = call.seconds(call.signal_start), call.seconds(call.signal_end)
+        row = (
+            f"\t{call.parent_id or call.read_id}\t{call.read_id}\t{run_id}\t{read.channel}"
+            f"\t{read.mux}\t{read.minknow_events}\t{start:.5f}\t{duration:.5f}"
+            f"\t{'TRUE' if passed else 'FALSE'}\t{start + skipped:.5f}\t{len(call.moves)}"
+            f"\t{duration - skipped:.5f}\t{len(call.sequence)}\t{call.mean_qscore:.3f}"
+            f"\t{cell(read.pore_type)}\t{sample}\t{cell(read.end_reason)}\t{file}"
+        )
+        if barcode := call.barcode:
+            row += (
+                f"\t{barcode.folder}\t{cell(barcode.sample_type or 'na')}\t{barcode.name}"
+                f"\t{barcode.kit}\t{call.barcode_score:.3f}"
+            )
+        elif barcoded:
+            row += f"\t{UNCLASSIFIED}\tna\t{UNCLASSIFIED}\tunknown\t0"
+        if call.alignments:
+            hit = call.alignments[0]
+            row += (
+                f"\t{cell(hit.contig)}\t{hit.start}\t{hit.end}\t{'-' if hit.reverse else '+'}"
+                f"\t{hit.mapping_quality}\t{hit.matches / hit.columns:.5f}"
+            )
+        elif aligned:
+            row += "\t*\t-1\t-1\t*\t0\t-1"
+        yield before, f"{row}\n".encode()

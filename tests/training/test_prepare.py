@@ -152,5 +152,5 @@ def test_split_calls_label_their_parent(caller, signal_of, truths, tmp_path, sty
     calls = list(caller.call(open_reads(reads)))
     assert len(calls) == 2
     records = RecordFormat("fastq", header_style=style)
-    text = b"".join(records.encode(call, {}) for call in calls).decode()
+    text = b"".join(records.encode(calls, {})).decode()
     assert labelled_bases(tmp_path / "split", reads, text) > 1500

@@ -45,7 +45,9 @@ def test_a_secondary_record_has_its_bases_as_picard_needs(tmp_path, caller, exam
     (call,) = caller.call(example_reads[0])
     (path := tmp_path / "ref.fa").write_text(f">a\n{call.sequence}\n>b\n{call.sequence}\n")
     call = call.changed(alignments=Reference(path).align("r", call.sequence))
-    rows = [line.split("\t") for line in RecordFormat("sam").encode(call, {}).decode().splitlines()]
+    rows = [
+        line.split("\t") for line in RecordFormat("sam").encode([call], {})[0].decode().splitlines()
+    ]
     assert [(row[1], row[9]) for row in rows] == [("0", call.sequence), ("256", call.sequence)]
 
 
