@@ -30,7 +30,7 @@ from .models.catalogue import SHIPPED, find_models
 from .models.chemistry import Chemistry
 from .models.description import Model
 from .pipeline.flow import Outcome, Pipeline
-from .pipeline.host import AsCalls, Encode, Host
+from .pipeline.host import AsCalls, Called, Encode, Host
 from .pipeline.routing import ModelChoice
 from .pipeline.staffing import Staffing
 from .pipeline.tally import Progress, Tally
@@ -40,7 +40,7 @@ from .reads import Read, RunInfo, Skipped, raw_signal
 from .settings import Options, Settings
 from .signal.rescaling import Scaler
 from .support.arguments import check_callbacks, check_type, wrong_type
-from .support.workers import WorkerLost, Workers
+from .support.workers import WorkerLost, Workers, wait_turn
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class Basecaller:
 
     def _start(self) -> None:
         """Also in a forked child, which has none of its parent's threads."""
-        self._pool = ThreadPoolExecutor(self.settings.cores, "catcaller-host")
+        self._pool = ThreadPoolExecutor(self.settings.cores, "catcaller-host", wait_turn)
         self._lock = Lock()
         self._schedulers.clear()
         self._live: WeakSet[Live] = WeakSet()
@@ -202,7 +202,8 @@ class Basecaller:
     def outcomes(
         self, batches: Iterable[Batch], encode: Encode | None, cancel: Event | None = None
     ) -> Generator[Outcome]:
-        """The lower level of `call`: each batch with its calls, encoded if there is an encoder."""
+        """The lower level of `call`: each batch with its calls, encoded if there is an encoder.
+        The first is empty, and comes before any of `batches` is taken."""
         began_in = os.getpid()
         self._check_usable(cancel)
         host = Host(self.models, self.finisher, encode or AsCalls(), self._scalers)
@@ -212,7 +213,9 @@ class Basecaller:
             if encode and self.staffing.workers and not self.finisher.reference:
                 workers = stack.enter_context(Workers(host, self.staffing.workers))
                 submit, depth = workers.submit, 2 * workers.count
+                workers.warm()
             pipeline = Pipeline(self._route, submit, depth, vet=not self.settings.force_model)
+            yield Batch(), Called()
             try:
                 for batch, called in stack.enter_context(closing(pipeline.run(batches))):
                     self._check(cancel, began_in)

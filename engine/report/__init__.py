@@ -132,7 +132,7 @@ def _channel_map(bases: Counter[int], product_codes: list[str]) -> Iterator[str]
 def _charts(found: Statistics, about: About, samples: dict[str, Sample]) -> Iterator[str]:
     if found.bases_by_minute:
         minutes, bases = sorted_arrays(found.bases_by_minute)
-        kept = np.unique(np.linspace(0, len(minutes) - 1, MAX_POINTS).astype(int))
+        kept = np.linspace(0, len(minutes) - 1, min(len(minutes), MAX_POINTS)).astype(int)
         x, y = np.r_[0, minutes[kept] + 1] / 60, np.r_[0, bases.cumsum()[kept]]
         line = {"x": x, "y": y, "mode": "lines", "fill": "tozeroy", "line": {"shape": "hv"}}
         yield chart("Yield over time", "Hours from the start of the run", "Bases", [line])

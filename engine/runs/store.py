@@ -10,7 +10,7 @@ and only then given its final name.
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -100,10 +100,13 @@ class ShardStore:
         spools = self.state.spools.items()
         return {n: spool for n, spool in spools if spool.sha256 is not None and spool.records}
 
-    def _lines(self, name: str) -> Iterator[bytes]:
+    def _blocks(self, name: str) -> Iterator[list[bytes]]:
         if self.state.sizes.get(name):
             with (self._work / name).open("rb") as file:
-                yield from file
+                yield from iter(lambda: file.readlines(1 << 20), [])
+
+    def _lines(self, name: str) -> Iterator[bytes]:
+        return chain.from_iterable(self._blocks(name))
 
     def reads(self) -> Iterator[list[Row]]:
         """The rows of each read in the output."""
@@ -114,14 +117,16 @@ class ShardStore:
             raise OutputError(f"{self._work} is damaged: start a new folder") from error
 
     def summary_rows(self) -> Iterator[bytes]:
-        return (line.split(b"\t", 2)[2] for line in self._lines(self.ledger))
+        """Many at a time."""
+        for lines in self._blocks(self.ledger):
+            yield b"".join([line.split(b"\t", 2)[2] for line in lines])
 
     def sightings(self) -> Iterator[list[str]]:
         """Each with its name, checksum, source, index and samples."""
         return (line.decode().split() for line in self._lines(SIGHTINGS))
 
     def count_sightings(self) -> int:
-        return sum(1 for _ in self._lines(SIGHTINGS))
+        return sum(map(len, self._blocks(SIGHTINGS)))
 
     def write(self, commit: Commit, data: dict[str, list[bytes]], sealed: Iterable[int]) -> None:
         """Append `data` to the files that it names, and publish the spools that are `sealed`."""

@@ -56,35 +56,38 @@ def call_to_stream(
 ) -> tuple[Counts, list[Skipped]]:
     """Given a least qscore, the records that fail are left out, of the `summary` too."""
     encoder = job.encoder(SummarisingEncoder if summary else StreamEncoder, caller, compress)
-    groups = []
-    with caller.readers(job.read_ids) as readers:
+    with (
+        caller.readers(job.read_ids) as readers,
+        output_errors("the output", hooks) as hooks,
+        ExitStack() as stack,
+    ):
+        seen, groups, table = stack.enter_context(closing(SeenIds())), [], None
+        batches = each_once(readers.read(parts), caller, seen, job.max_reads)
+        outcomes = stack.enter_context(closing(caller.outcomes(batches, encoder, hooks.cancel)))
+        next(outcomes)  # Any workers now start beside the reader, and not after it.
         if job.records.is_sam:
             # The header comes first and must name every run, so all files are looked into up front.
             groups = list(_read_groups(caller, dict.fromkeys(_survey_runs(readers, parts, hooks))))
-        with output_errors("the output", hooks) as hooks, ExitStack() as stack:
-            seen, table = stack.enter_context(closing(SeenIds())), None
-            if summary:
-                draft = stack.enter_context(building_file(summary))
-                table = stack.enter_context(draft.open("wb"))
-                table.write(summary_header(encoder.barcoded, bool(encoder.header.contigs)).encode())
-            if job.records.kind == "cram":
-                file = stack.enter_context(as_cram(file, caller.writer_threads))
-            tally = Tally(hooks.on_progress, total_size(parts))
-            file.write(encoder.framed(encoder.opening(groups)))
-            batches = each_once(readers.read(parts), caller, seen, job.max_reads)
-            with closing(caller.outcomes(batches, encoder, hooks.cancel)) as outcomes:
-                for batch, called in outcomes:
-                    records, rows = called.output or (b"", b"")
-                    file.write(records)
-                    if table:
-                        table.write(rows)
-                    tally.add(batch, called.counts)
-            reason = "changed during the run, and may have other reads now"
-            changed = [Skipped(part.path, reason) for part in filter(_has_changed, parts)]
-            tally.add(Batch(skipped=changed), Counts())
-            tally.report()
-            # Only now, as other tools would take the file for whole.
-            file.write(encoder.ending)
-            file.flush()
+        if summary:
+            draft = stack.enter_context(building_file(summary))
+            table = stack.enter_context(draft.open("wb"))
+            table.write(summary_header(encoder.barcoded, bool(encoder.header.contigs)).encode())
+        if job.records.kind == "cram":
+            file = stack.enter_context(as_cram(file, caller.writer_threads))
+        tally = Tally(hooks.on_progress, total_size(parts))
+        file.write(encoder.framed(encoder.opening(groups)))
+        for batch, called in outcomes:
+            records, rows = called.output or (b"", b"")
+            file.write(records)
+            if table:
+                table.write(rows)
+            tally.add(batch, called.counts)
+        reason = "changed during the run, and may have other reads now"
+        changed = [Skipped(part.path, reason) for part in filter(_has_changed, parts)]
+        tally.add(Batch(skipped=changed), Counts())
+        tally.report()
+        # Only now, as other tools would take the file for whole.
+        file.write(encoder.ending)
+        file.flush()
     job.warn_of_missing(tally.counts)
     return tally.counts, list(tally.skips)

@@ -4,6 +4,7 @@ Python's own pools will not do. They import the host's main script again, cannot
 memory, and lose every task when one process crashes.
 """
 
+import gc
 import os
 import signal
 import socket
@@ -21,6 +22,8 @@ from .channel import receive, send
 
 WORKER_ARGUMENT = "--serve-tasks"
 """Makes a frozen bundle, which has no `python -c`, act as a worker."""
+
+KEPT_BYTES = 16 << 20
 
 Result = TypeVar("Result")
 
@@ -46,6 +49,9 @@ class _Worker:
                     "OPENBLAS_NUM_THREADS": "1",
                     # Mapped pages of a huge file would count as this job's memory.
                     "POD5_DISABLE_MMAP_OPEN": "1",
+                    # Or glibc would give a batch's memory back, and fault it in for the next.
+                    "MALLOC_MMAP_THRESHOLD_": str(KEPT_BYTES // 2),
+                    "MALLOC_TRIM_THRESHOLD_": str(KEPT_BYTES),
                 },
             )
 
@@ -88,6 +94,11 @@ class Workers:
         """Fails with `WorkerLost` if the process dies, or gives no sign for `patience` seconds."""
         self.check_owner()
         return self._threads.submit(self._call, (method, arguments), patience)
+
+    def warm(self) -> None:
+        """Has the first two load their object now, while their first tasks are still being read."""
+        for _ in range(min(self.count, 2)):
+            self.submit(bool)
 
     def check_owner(self) -> None:
         if os.getpid() != self._owner:  # It would take answers that the parent is waiting for.
@@ -144,14 +155,26 @@ def keep_alive() -> None:
         send(_parent, ...)
 
 
+def wait_turn() -> None:
+    """Linux will then not let this thread, on waking, take the core from the one that woke it:
+    that one still holds the GIL, or has a GPU to feed. Its share of the time is no less."""
+    with suppress(OSError, AttributeError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def serve() -> None:
     global _parent
+    wait_turn()
     # The parent decides when to stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     _parent = socket.socket(fileno=0)
     _parent.settimeout(None)
+    gc.disable()  # What the imports make is there to stay.
     resident = receive(_parent)
+    gc.freeze()
+    gc.enable()
     send(_parent, True)
     with suppress(EOFError):
         while True:
