@@ -3,6 +3,7 @@
 import gzip
 import os
 import shutil
+from pathlib import Path
 
 import pysam
 import pytest
@@ -12,6 +13,7 @@ from catcaller.engine.support.fastx import read_fastx
 from catcaller.engine.support.files import sha256_of
 from catcaller.engine.writers.bam import bam_header, in_blocks
 from catcaller.engine.writers.cram import as_cram
+from catcaller.engine.writers.records import Record
 from catcaller.engine.writers.sorting import index_name
 from helpers import read_id, sam_records, write_pod5
 
@@ -123,6 +125,20 @@ def test_a_cram_stream_that_is_stopped_does_not_pass_for_whole(tmp_path):
         raise Cancelled("stopped")
     with pytest.raises(pysam.SamtoolsError):
         pysam.quickcheck("-u", str(tmp_path / "cut.cram"))
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="no device that is always full")
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("records", [0, 30_000])
+def test_cram_on_a_full_disk_fails_with_one_error(records, capfd):
+    record = Record("r", "ACGT" * 20, bytes(80), []).bam({})
+    with (
+        Path("/dev/full").open("wb", 0) as file,
+        pytest.raises(OSError, match="No space"),
+        as_cram(file, 1) as bam,
+    ):
+        bam.write(in_blocks(bam_header("@HD\tVN:1.6\n", {}) + record * records, False))
+    assert not capfd.readouterr().err
 
 
 def test_a_sequence_too_long_for_bai_gets_csi():
