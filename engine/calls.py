@@ -99,6 +99,12 @@ class Strand:
         """The entry of `moves` at which each base begins."""
         return self.moves.view(np.bool_).nonzero()[0]
 
+    def _frame_of(self, base: int) -> int:
+        """Trimming need only count from an end. What cuts many pieces has listed the frames."""
+        if "base_frames" in self.__dict__ or base < 0:
+            return int(self.base_frames[base])
+        return base_frame(self.moves, base, len(self.sequence))
+
     def changed(self, **fields: Any) -> Self:
         """As `dataclasses.replace`, which takes several times as long."""
         other = object.__new__(type(self))
@@ -110,15 +116,15 @@ class Strand:
     def trimmed(self, start: int, end: int, stop_frame: int | None = None) -> Self:
         """Bases `start` up to `end`, with the moves and signal bounds to match. The last base's
         signal runs up to the next base, or to `stop_frame` if that is sooner."""
-        moves, bases = self.moves, len(self.sequence)
-        first = base_frame(moves, start, bases) if 0 < start < bases else 0
-        stop = base_frame(moves, end, bases) if end < bases else len(moves)
+        bases = len(self.sequence)
+        first = self._frame_of(start) if 0 < start < bases else 0
+        stop = self._frame_of(end) if end < bases else len(self.moves)
         if stop_frame is not None:
-            stop = min(stop, max(stop_frame, base_frame(moves, (end or bases) - 1, bases) + 1))
+            stop = min(stop, max(stop_frame, self._frame_of(end - 1) + 1))
         return self.changed(
             sequence=self.sequence[start:end],
             qualities=self.qualities[start:end],
-            moves=moves[first:stop],
+            moves=self.moves[first:stop],
             signal_start=self.signal_start + first * self.stride,
         )
 

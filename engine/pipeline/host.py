@@ -4,6 +4,7 @@ It is the same whether it runs on a thread or, for the rates of GPUs, in a worke
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -54,6 +55,25 @@ class Called:
     """By row: reads whose calls showed them to be of another chemistry."""
 
 
+def _stitched(
+    reads: Reads,
+    model: Model,
+    scalings: NDArray[np.float64],
+    ends: NDArray[np.int64],
+    decoded: tuple[Frames, Frames],
+) -> Iterator[Call]:
+    nothing, stride = [np.empty((0, model.frames), np.uint8)], model.stride
+    bases, qualities = (np.concatenate(pieces or nothing) for pieces in decoded)
+    frames = (scalings[:, 1] - scalings[:, 0]).astype(np.int64) // stride
+    strands = stitch(bases, qualities, ends.tolist(), frames.tolist(), model.overlap // stride)
+    # The fields from `parent_id` on: it is not yet split, classified or aligned.
+    name, rest = model.name, (None, 0, None, 0.0, (), model.scaling)
+    for read, strand, (start, _, shift, scale) in zip(
+        reads.unpacked(), strands, scalings.tolist(), strict=True
+    ):
+        yield new_call(read.read_id, *strand, stride, int(start), shift, scale, name, read, *rest)
+
+
 @dataclass
 class Host:
     models: list[Model]
@@ -89,24 +109,7 @@ class Host:
     ) -> Called:
         """The reads have no signal by now."""
         model, called = self.models[number], Called()
-        nothing = [np.empty((0, model.frames), np.uint8)]
-        bases, qualities = (np.concatenate(pieces or nothing) for pieces in decoded)
-        frames = (scalings[:, 1] - scalings[:, 0]).astype(np.int64) // model.stride
-        strands = stitch(
-            bases, qualities, ends.tolist(), frames.tolist(), model.overlap // model.stride
-        )
-        unfinished = None, 0, None, 0.0, (), model.scaling
-        stride, name = model.stride, model.name
-        calls = [
-            [
-                new_call(
-                    read.read_id, *strand, stride, int(start), shift, scale, name, read, *unfinished
-                )
-            ]
-            for read, (start, _, shift, scale), strand in zip(
-                reads.unpacked(), scalings.tolist(), strands, strict=True
-            )
-        ]
+        calls = [[call] for call in _stitched(reads, model, scalings, ends, decoded)]
         if vet and not (reads.run and reads.run.chemistry.is_certain):
             choice = ModelChoice([model], force=False)
             for row, (call,) in enumerate(calls):

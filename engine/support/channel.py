@@ -33,7 +33,7 @@ class SharedSignal:
             with suppress(OSError, AttributeError):  # Only Linux has it, and may limit its size.
                 shared = cls(os.memfd_create("catcaller-signal"))
                 with open(shared.descriptor, "wb", 1 << 16, closefd=False) as file:
-                    file.writelines(signals)  # pyright: ignore[reportArgumentType]
+                    file.writelines(signals)  # pyright: ignore
                 return shared
         return np.concatenate([np.empty(0, np.int16), *signals])
 

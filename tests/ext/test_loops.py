@@ -2,8 +2,9 @@ import edlib
 import numpy as np
 import pytest
 from catcaller.ext.edits import Patterns
+from catcaller.ext.openings import find_openings
 from catcaller.ext.resquiggle import align_to_levels
-from catcaller.ext.stitch import stitch
+from catcaller.ext.stitch import base_frame, stitch
 from helpers import mutate, random_dna
 
 
@@ -42,6 +43,28 @@ def test_the_nearest_of_many_flanked_patterns_is_edlibs(random, head, stem, tail
 
 def test_ambiguity_codes_match_their_bases():
     assert Patterns(["AMGN", "ARGN"]).search("ttacgtt")[0] == [0, 1]
+
+
+def test_openings_are_the_groups_of_high_samples(random):
+    signal = random.integers(-500, 500, 60_000).astype(np.int16)
+    signal[random.integers(len(signal), size=300)] = random.integers(495, 700, 300)
+    bounds, expected = np.array([(0, 0), (0, 90), (100, 31_007), (31_007, 60_000)]), []
+    for row, (start, stop) in enumerate(bounds):
+        (high,) = (signal[start:stop] > 500).nonzero()
+        for group in np.split(high, np.flatnonzero(np.diff(high) > 200) + 1):
+            if len(group) > 1:
+                clear = np.count_nonzero(signal[start + group] > 600.5)
+                expected.append([row, group[0], group[-1] + 1, len(group), clear])
+    assert len(expected) > 30
+    assert find_openings(signal, bounds, np.tile((500.5, 600.5), (4, 1))).tolist() == expected
+
+
+def test_a_base_is_found_from_either_end_of_the_moves(random):
+    moves = random.integers(0, 2, 200, np.uint8)[::2]
+    (frames,) = moves.nonzero()
+    assert [base_frame(moves, n, len(frames)) for n in range(len(frames))] == frames.tolist()
+    with pytest.raises(IndexError):
+        base_frame(moves, 100, 300)
 
 
 def test_resquiggle_recovers_the_boundaries(random):
