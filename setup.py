@@ -57,6 +57,10 @@ for name, flags in KERNELS.get(platform.machine(), {}).items():
     # compiler may be too old for the sets after AVX2.
     flags = [*flags, "-ffp-contract=off", "-fno-wrapv", "-funroll-loops", "-Wno-unused"]
     extensions += extension(f"fused.{name}", Path("ext/fused/kernel.pyx"), flags, name != "avx2")
+if platform.machine() == "x86_64":
+    # Sums may be reordered, which lets the compiler vectorise them.
+    flags = [*AVX2, "-fassociative-math", "-fno-signed-zeros", "-fno-wrapv"]
+    extensions += extension("backprop.kernel", Path("ext/backprop/kernel.pyx"), flags)
 
 setup(
     packages=[

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 
 from ..engine.finish.align import load_aligner
@@ -21,7 +22,7 @@ def evaluate_files(
     aligner = load_aligner(reference)
     results = {str(path): evaluate(read_calls(path), aligner, reads) for path in calls}
     if json_file:
-        figures = {name: vars(found) for name, found in results.items()}
+        figures = {name: asdict(found) for name, found in results.items()}
         json_file.write_text(json.dumps(figures, indent=2) + "\n")
     if plots:
         write_plots(results, plots)

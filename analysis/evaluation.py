@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from ..engine.calls import PHRED_VALUES, mean_qscore
 from ..engine.errors import InputError
 from ..engine.support.fastx import Record
+from .consensus import Consensus, Votes
+from .homopolymers import CalledRuns
 from .sequence import Columns, encode
 
 LENGTH_BOUNDS = (0, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000)
@@ -35,15 +37,18 @@ class Evaluation:
     """The median of a read's qscore less its real Phred identity."""
     by_length: list[dict[str, float]]
     by_homopolymer: list[dict[str, float]]
+    """`bias` is the mean of the called length less the true one. The last row has longer runs."""
     by_quality: list[dict[str, float]]
     identity_histogram: list[int]
     """Reads in each percent of identity."""
+    consensus: Consensus | None
+    """None where the reads are not deep enough."""
 
 
 class _Errors:
     def __init__(self) -> None:
         self.kinds = np.zeros(4, int)
-        self.homopolymers = np.zeros((2, LONGEST_HOMOPOLYMER + 1))
+        self.homopolymers = np.zeros((5, LONGEST_HOMOPOLYMER + 1))
         self.qualities = np.zeros((2, QUALITIES))
 
     def add(self, columns: Columns, qualities: NDArray[np.uint8] | None) -> None:
@@ -64,9 +69,12 @@ class _Errors:
             position,
         )
         spoiled = np.bincount(run_of[blamed], wrong, run_of[-1] + 1) > 0
-        lengths = np.minimum(np.bincount(run_of), LONGEST_HOMOPOLYMER)
+        runs = CalledRuns.of(columns)
+        lengths = np.minimum(runs.lengths, LONGEST_HOMOPOLYMER)
+        excess = runs.called_lengths - runs.lengths
         self.homopolymers += [
-            np.bincount(lengths, weights, LONGEST_HOMOPOLYMER + 1) for weights in (None, spoiled)
+            np.bincount(lengths, weights, LONGEST_HOMOPOLYMER + 1)
+            for weights in (None, ~spoiled, excess < 0, excess > 0, excess)
         ]
         if qualities is not None:
             quality = qualities.clip(0, QUALITIES - 1)[columns.call_position]
@@ -83,7 +91,7 @@ def evaluate(calls: Iterable[Record], aligner: Any, reads: int = 0) -> Evaluatio
     """A read's identity is matches over columns, averaged over its aligned bases, and 0 if under
     half of it aligns (Wick et al. 2019). Of `reads` that went in, those without a call score 0."""
     identities, lengths, offsets = array("d"), array("q"), array("d")
-    errors, aligned_bases = _Errors(), 0
+    errors, votes, aligned_bases = _Errors(), Votes(aligner), 0
     for call in calls:
         best, bases = np.zeros(len(call.sequence)), encode(call.sequence)
         scores = call.qualities.encode().translate(PHRED_VALUES) if call.qualities else b""
@@ -92,7 +100,8 @@ def evaluate(calls: Iterable[Record], aligner: Any, reads: int = 0) -> Evaluatio
             best[span] = np.maximum(best[span], hit.mlen / hit.blen)
             if hit.is_primary:
                 qualities = np.frombuffer(scores, np.uint8)[span][:: hit.strand] if scores else None
-                errors.add(Columns.of(aligner, hit, bases), qualities)
+                errors.add(columns := Columns.of(aligner, hit, bases), qualities)
+                votes.add(hit.ctg, hit.r_st, columns)
         covered = np.count_nonzero(best)
         aligned_bases += int(covered)
         identity = best.sum() / covered if covered and 2 * covered >= len(best) else 0.0
@@ -121,8 +130,17 @@ def evaluate(calls: Iterable[Record], aligner: Any, reads: int = 0) -> Evaluatio
         float(np.median(offsets)) if offsets else None,
         by_length,
         [
-            {"length": length, "runs": int(runs), "correct": float(100 * (1 - spoiled / runs))}
-            for length, (runs, spoiled) in enumerate(errors.homopolymers.T)
+            {
+                "length": length,
+                "runs": int(runs),
+                "correct": 100 * correct / runs,
+                "short": 100 * short / runs,
+                "long": 100 * long / runs,
+                "bias": excess / runs,
+            }
+            for length, (runs, correct, short, long, excess) in enumerate(
+                errors.homopolymers.T.tolist()
+            )
             if runs
         ],
         [
@@ -135,4 +153,5 @@ def evaluate(calls: Iterable[Record], aligner: Any, reads: int = 0) -> Evaluatio
             if columns
         ],
         np.histogram(percent, 100, (0, 100))[0].tolist(),
+        votes.consensus(),
     )

@@ -1,10 +1,12 @@
-"""Evaluations side by side, as a table and as a page of plots."""
+"""Evaluations side by side, as tables and as a page of plots."""
 
+from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
 
 from ..engine.report.page import chart, label, table, write_page
-from .evaluation import Evaluation
+from .consensus import LONG_RUN, MIN_DEPTH, Consensus
+from .evaluation import LONGEST_HOMOPOLYMER, Evaluation
 
 HEADER = [
     "calls",
@@ -17,11 +19,13 @@ HEADER = [
     "deletions",
     "qscore - real",
 ]
+HOMOPOLYMER_HEADER = ["calls", "length", "runs", "called short", "called long", "mean bias"]
+CONSENSUS_TITLE = f"Consensus errors in 100 kb, where {MIN_DEPTH} reads or more vote"
 MIN_COLUMNS = 200
 """A quality with fewer alignment columns has too noisy an error rate to plot."""
 
 
-def table_rows(results: dict[str, Evaluation]) -> list[list[str]]:
+def _summary_rows(results: dict[str, Evaluation]) -> list[list[str]]:
     return [
         [
             name,
@@ -41,6 +45,41 @@ def table_rows(results: dict[str, Evaluation]) -> list[list[str]]:
         ]
         for name, found in results.items()
     ]
+
+
+def _homopolymer_rows(results: dict[str, Evaluation]) -> list[list[str]]:
+    return [
+        [
+            name,
+            f"{row['length']}" + "+" * (row["length"] == LONGEST_HOMOPOLYMER),
+            f"{row['runs']:,}",
+            f"{row['short']:.1f}%",
+            f"{row['long']:.1f}%",
+            f"{row['bias']:+.2f}",
+        ]
+        for name, found in results.items()
+        for row in found.by_homopolymer
+        if row["length"] >= LONG_RUN
+    ]
+
+
+def _consensus_rows(results: dict[str, Evaluation]) -> list[list[str]]:
+    return [
+        [name, *(f"{value:,.0f}" for value in astuple(found.consensus))]
+        for name, found in results.items()
+        if found.consensus
+    ]
+
+
+def tables(results: dict[str, Evaluation]) -> list[tuple[str, list[str], list[list[str]]]]:
+    """The title, header and rows of each table that has any."""
+    kinds = [field.name.replace("_", " ") for field in fields(Consensus)]
+    every = [
+        ("Summary", HEADER, _summary_rows(results)),
+        ("Homopolymers", HOMOPOLYMER_HEADER, _homopolymer_rows(results)),
+        (CONSENSUS_TITLE, ["calls", *kinds], _consensus_rows(results)),
+    ]
+    return [each for each in every if each[2]]
 
 
 def write_plots(results: dict[str, Evaluation], path: Path) -> None:
@@ -75,7 +114,7 @@ def write_plots(results: dict[str, Evaluation], path: Path) -> None:
     }
     legend = {"orientation": "h", "y": -0.25}
     sections = [
-        table("Summary", HEADER, table_rows(results)),
+        *(table(*each) for each in tables(results)),
         chart("Identity", "Identity (%)", "Reads", histograms, legend=legend),
         chart(
             "By read length",

@@ -49,10 +49,17 @@ class Columns:
     def of(cls, aligner: Any, hit: Any, call: NDArray[np.uint8]) -> "Columns":
         """For one of mappy's hits of the whole `call`."""
         called = call[hit.q_st : hit.q_en] % 4
-        lengths, operations = np.array(hit.cigar).T
+        reference = encode(aligner.seq(hit.ctg, hit.r_st, hit.r_en))
+        return cls.from_cigar(called if hit.strand > 0 else 3 - called[::-1], reference, hit.cigar)
+
+    @classmethod
+    def from_cigar(
+        cls, called: NDArray[np.uint8], reference: NDArray[np.uint8], cigar: list[tuple[int, int]]
+    ) -> "Columns":
+        lengths, operations = np.array(cigar).T
         return cls(
-            called if hit.strand > 0 else 3 - called[::-1],
-            encode(aligner.seq(hit.ctg, hit.r_st, hit.r_en)),
+            called,
+            reference,
             np.repeat(operations != DELETION, lengths),
             np.repeat(operations != INSERTION, lengths),
             np.repeat(lengths * np.isin(operations, (INSERTION, DELETION)), lengths),

@@ -27,7 +27,10 @@ def evaluate(
 ) -> None:
     """Measure the accuracy of calls against a reference."""
     from ..analysis.evaluate import evaluate_files
-    from ..analysis.evaluation_page import HEADER, table_rows
+    from ..analysis.evaluation_page import tables
 
     results = evaluate_files(calls, reference, reads=reads, json_file=json_file, plots=plots)
-    print_table(HEADER, table_rows(results))
+    for number, (title, header, rows) in enumerate(tables(results)):
+        if number:
+            print(f"\n{title}")
+        print_table(header, rows)

@@ -37,6 +37,9 @@ def train(
     seed: Annotated[
         int | None, Option(min=0, metavar="N", help="Of the first weights and the batches.")
     ] = None,
+    teacher: Annotated[
+        str | None, Option(metavar="MODEL", help="Also learn from this larger model's calls.")
+    ] = None,
     compile_network: Annotated[
         bool, Option("--compile", help="Use torch.compile: a minute to start, then faster.")
     ] = False,
@@ -64,6 +67,7 @@ def train(
             batch=batch,
             learning_rate=learning_rate,
             seed=seed,
+            teacher=teacher,
             compile=compile_network or None,
         )
     if leader:

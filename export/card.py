@@ -42,4 +42,6 @@ def model_card(model: Model, parameters: int, identities: dict[str, float]) -> s
     limits = "It calls the four canonical bases of single strands, for the chemistry above only."
     if model.calibration == Calibration():
         limits += " Its qualities are not calibrated."
+    if model.run_lengths is None:
+        limits += " It has no rule for homopolymers, and will tend to call long ones short."
     return "\n".join([*lines, "", "## Limits", "", limits, ""])

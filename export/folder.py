@@ -2,7 +2,8 @@
 
 import logging
 import re
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..engine.backends.int8 import FusedSlot, runs_fused, usable_instruction_set
 from ..engine.backends.onnx_cpu import CpuNetwork, CpuSlot
 from ..engine.backends.precision import to_fp16
 from ..engine.backends.self_check import MAX_DISTANCE, distance_between, probe_windows
-from ..engine.decode.search import posterior_of
+from ..engine.decode.search import Posterior, posterior_of
 from ..engine.errors import ModelError, UsageError
 from ..engine.models.description import (
     CARD,
@@ -30,6 +31,7 @@ from ..engine.models.description import (
 )
 from ..engine.support.files import building_folder
 from ..network import Network
+from ..training.fit.homopolymer_fit import FEWEST_RUNS, fit_run_lengths
 from ..training.fit.validation import measure_accuracy
 from . import Exported
 from .card import model_card
@@ -74,6 +76,7 @@ def _description(source: Source, name: str, tier: str, precision: str) -> str:
             "scores_per_frame": config.scores_per_frame,
             "chemistry": source.suitability.to_dict(),
             "calibration": asdict(source.calibration),
+            **({"homopolymers": asdict(source.run_lengths)} if source.run_lengths else {}),
             "network": asdict(config),
             "training": source.training,
         }
@@ -121,6 +124,21 @@ def check_kernel(model: Model, network: Network) -> FusedSlot | None:
     return None
 
 
+def _with_run_lengths(
+    source: Source, posterior: Callable[[NDArray[np.float32]], Posterior], paths: int
+) -> Source:
+    assert source.around_runs
+    if fitted := fit_run_lengths(posterior, source.around_runs, paths):
+        logger.info("fitted the lengths of homopolymers to %d runs", len(source.around_runs[1]))
+    elif not source.run_lengths:
+        logger.warning(
+            "long homopolymers will tend to be called short: mending that needs %d of them in real "
+            "reads (see --dataset), and a network that finds most of them",
+            FEWEST_RUNS,
+        )
+    return replace(source, run_lengths=fitted or source.run_lengths)
+
+
 def export_model(
     source: Source,
     output: Path,
@@ -155,6 +173,10 @@ def export_model(
         paths = {kind: CpuSlot(model, graph).posterior for kind, graph in graphs.items()}
         if fused := check_kernel(model, network):
             paths["int8"] = fused.posterior
+        if source.around_runs and model.head == "crf":
+            source = _with_run_lengths(source, [*paths.values()][-1], model.consensus)
+            (folder / DESCRIPTION).write_text(_description(source, name, tier, precision), "utf-8")
+            model = Model.load(folder)
         identities = {
             kind: measure_accuracy(posterior, source.signal, source.labels).identity
             for kind, posterior in paths.items()

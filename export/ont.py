@@ -16,8 +16,8 @@ from ..engine.backends.precision import to_fp16
 from ..engine.errors import ModelError, first_line
 from ..engine.models.description import (
     CARD,
-    CONVERTED_FORMAT_VERSION,
     DESCRIPTION,
+    FORMAT_VERSION,
     GRAPH,
     WEIGHTS,
     Model,
@@ -115,7 +115,7 @@ def export_ont(source: Path | OntModel, output: Path, precision: str, name: str 
     listed, bonito = read_config(model.config)[1], is_bonito(model.path)
     tensors = bonito_tensors(model.path, listed) if bonito else model.tensors()
     graph = lstm_graph(model.layers, arrange_weights(listed, tensors))
-    table = {"format_version": CONVERTED_FORMAT_VERSION, "name": model.name}
+    table = {"format_version": FORMAT_VERSION, "name": model.name}
     with building_folder(output) as folder:
         contiguous = {key: np.ascontiguousarray(values) for key, values in tensors.items()}
         (folder / WEIGHTS).write_bytes(save(contiguous))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..engine.models.description import RESCALER, SIGNAL_MODEL
 from ..training.data.corpus import Corpus
+from ..training.fit.homopolymer_fit import windows_around_runs
 from ..training.fit.recipe import Recipe
 from ..training.fit.rescaler_fit import fit_rescaler
 from ..training.fit.validation import label_texts
@@ -34,7 +35,10 @@ def export_own(
         dataset = loaded.folder / SIGNAL_MODEL
     if dataset:
         recipe = Recipe(config, window_frames=loaded.trained_frames)
-        batch = Corpus([dataset], recipe).validation_batch()
+        corpus = Corpus([dataset], recipe)
+        batch = corpus.validation_batch()
+        if corpus.real_datasets:
+            loaded = replace(loaded, around_runs=windows_around_runs(corpus, recipe))
         loaded = replace(loaded, signal=batch.signal.numpy(), labels=label_texts(batch))
     if rescaler_data:
         logger.info("fitting the correction for short reads, which takes about a minute")

@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from ..engine.backends.torch_network import build_network, load_network
 from ..engine.models.catalogue import find_models
 from ..engine.models.chemistry import Suitability
+from ..engine.models.homopolymers import RunLengths
 from ..engine.models.qualities import Calibration
 from ..engine.models.signal_rules import MED_MAD
 from ..network import Network, NetworkConfig
 from ..training.fit.checkpoints import LATEST, Checkpoint, load_tensors
+from ..training.fit.homopolymer_fit import Windows
 from .published import convert_published
 
 logger = logging.getLogger(__name__)
@@ -36,6 +38,9 @@ class Source:
     """Validation windows and their sequences, where the source has them."""
     pore_files: dict[str, bytes] = field(default_factory=dict)
     folder: Path | None = None
+    around_runs: Windows | None = None
+    run_lengths: RunLengths | None = None
+    """The rule that holds unless a new one can be fitted to the windows `around_runs`."""
 
 
 def _from_checkpoint(state: Checkpoint) -> Source:
@@ -66,6 +71,7 @@ def _from_checkpoint(state: Checkpoint) -> Source:
         state.validation_signal.numpy(),
         state.validation_labels,
         state.pore_files,
+        around_runs=(state.homopolymer_signal.numpy(), state.homopolymer_labels),
     )
 
 
@@ -84,6 +90,7 @@ def load_source(name: str | Path) -> Source:
             model.training,
             pore_files=model.pore_files(),
             folder=model.path,
+            run_lengths=model.run_lengths,
         )
     with torch.serialization.safe_globals([argparse.Namespace]):
         stored = load_tensors(path)

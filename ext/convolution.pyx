@@ -112,8 +112,9 @@ cdef Shape _shape(const float[:, :, ::1] values, int heads, int size) except *:
 def dynamic(const float[:, :, ::1] values, const float[:, :, :, ::1] taps, bint transposed):
     cdef Shape s = _shape(values, taps.shape[2], taps.shape[3])
     cdef float[:, :, ::1] result = np.empty_like(values)
-    for window in range(values.shape[0]):
-        _dynamic(&values[window, 0, 0], &taps[window, 0, 0, 0], &result[window, 0, 0], s, transposed)
+    with nogil:
+        for window in range(values.shape[0]):
+            _dynamic(&values[window, 0, 0], &taps[window, 0, 0, 0], &result[window, 0, 0], s, transposed)
     return result.base
 
 
@@ -122,22 +123,25 @@ def dynamic_tap_gradient(
 ):
     cdef Shape s = _shape(values, heads, size)
     cdef float[:, :, :, ::1] result = np.zeros((values.shape[0], s.frames, heads, size), np.float32)
-    for window in range(values.shape[0]):
-        _dynamic_taps(&values[window, 0, 0], &gradient[window, 0, 0], &result[window, 0, 0, 0], s)
+    with nogil:
+        for window in range(values.shape[0]):
+            _dynamic_taps(&values[window, 0, 0], &gradient[window, 0, 0], &result[window, 0, 0, 0], s)
     return result.base
 
 
 def depthwise(const float[:, :, ::1] values, const float[:, ::1] taps):
     cdef Shape s = _shape(values, 1, taps.shape[0])
     cdef float[:, :, ::1] result = np.empty_like(values)
-    for window in range(values.shape[0]):
-        _depthwise(&values[window, 0, 0], &taps[0, 0], &result[window, 0, 0], s)
+    with nogil:
+        for window in range(values.shape[0]):
+            _depthwise(&values[window, 0, 0], &taps[0, 0], &result[window, 0, 0], s)
     return result.base
 
 
 def depthwise_tap_gradient(const float[:, :, ::1] values, const float[:, :, ::1] gradient, int size):
     cdef Shape s = _shape(values, 1, size)
     cdef float[:, ::1] result = np.zeros((size, s.channels), np.float32)
-    for window in range(values.shape[0]):
-        _add_depthwise_taps(&values[window, 0, 0], &gradient[window, 0, 0], &result[0, 0], s)
+    with nogil:
+        for window in range(values.shape[0]):
+            _add_depthwise_taps(&values[window, 0, 0], &gradient[window, 0, 0], &result[0, 0], s)
     return result.base

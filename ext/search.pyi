@@ -6,6 +6,7 @@ CODES_PER_NAT: int
 EVEN_CODE: int
 ONE_IN: int
 QUALITY_SHIFT: int
+SHORTEST_SIZED_RUN: int
 
 def search_ctc(
     probabilities: NDArray[np.float32],
@@ -35,6 +36,16 @@ def search_crf(
     With `paths`, which is rounded up to a multiple of 32, the call is then edited towards the
     consensus of that many paths from the posterior.
     """
+
+def size_runs(
+    posterior: NDArray[np.float32] | NDArray[np.uint8],
+    lengths: NDArray[np.int32],
+    rule: NDArray[np.float32] | None,
+    bases: NDArray[np.uint8],
+    errors: NDArray[np.float32],
+) -> None:
+    """Edit the lengths of a CRF's long homopolymers by `rule`, an offset and each base's step.
+    Without one, write each such run's extension in `errors`, at the frame of its first base."""
 
 def look_up_qualities(
     errors: NDArray[np.float32],

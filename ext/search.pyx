@@ -412,11 +412,7 @@ ctypedef fused element:
     uint8_t
 
 
-def search_crf(
-    const element[:, :, ::1] posterior, const int32_t[::1] lengths, int width, float cut,
-    uint8_t[:, ::1] bases, float[:, ::1] errors, bint steady=False, int paths=0,
-):
-    _check(posterior.shape[0], posterior.shape[1], lengths, bases, errors)
+cdef int _count_states(const element[:, :, ::1] posterior) except -1:
     cdef int moves = posterior.shape[2]
     if element is uint8_t:
         if moves != sizeof(BestMoves) or not posterior.shape[0]:
@@ -424,7 +420,18 @@ def search_crf(
         moves = 5 << 2 * min((<const BestMoves*>&posterior[0, 0, 0]).history, 6)
     if moves not in (80, 320, 1280, 5120):
         raise ValueError("the scores do not make a CRF of 2 to 5 bases")
-    cdef int states = moves // 5
+    return moves // 5
+
+
+include "homopolymers.pxi"
+
+
+def search_crf(
+    const element[:, :, ::1] posterior, const int32_t[::1] lengths, int width, float cut,
+    uint8_t[:, ::1] bases, float[:, ::1] errors, bint steady=False, int paths=0,
+):
+    _check(posterior.shape[0], posterior.shape[1], lengths, bases, errors)
+    cdef int states = _count_states(posterior), moves = 5 * states
     cdef Py_ssize_t first = 0, frames = posterior.shape[1], windows = lengths.shape[0]
     cdef int i, count = min(windows, TOGETHER)
     cdef Search* searches[TOGETHER]

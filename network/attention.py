@@ -26,6 +26,11 @@ class AttentionBranch(nn.Module):
             slopes = 0.5 ** torch.arange(1, self.heads + 1)
             self.relative_bias = nn.Parameter(-slopes[:, None] * distance)
 
+    def position_bias(self) -> Tensor:
+        """[heads, span, span]: what each frame of a block adds to its affinity for each other."""
+        position = torch.arange(self.span, device=self.relative_bias.device)
+        return self.relative_bias[:, position - position[:, None] + self.span - 1]
+
     def forward(self, features: Tensor, batch: int) -> Tensor:
         channels = self.query.in_features
         head_width = channels // self.heads
@@ -51,9 +56,7 @@ class AttentionBranch(nn.Module):
         else:
             affinity = query @ key.transpose(2, 3) * head_width**-0.5
             if self.span:
-                position = torch.arange(self.span, device=features.device)
-                bias = self.relative_bias[:, position - position[:, None] + self.span - 1]
-                affinity = affinity + bias[:, None].to(query.dtype)
+                affinity = affinity + self.position_bias()[:, None].to(query.dtype)
             mixed = affinity.softmax(-1) @ value
         mixed = (
             mixed.reshape(self.heads, -1, head_width).transpose(0, 1).reshape(batch, -1, channels)

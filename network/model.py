@@ -9,7 +9,7 @@ from .convolution import ConvolutionBranch, DepthwiseConvolution
 
 CRF_SCORE_LIMIT = 5.0
 NORM_EPSILON = 1e-6
-STEM_CHANNELS = 16
+STEM_CHANNELS, STEM_TAPS = 16, 5
 
 
 def _stem(config: NetworkConfig) -> nn.Sequential:
@@ -21,7 +21,7 @@ def _stem(config: NetworkConfig) -> nn.Sequential:
             layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
         return nn.Sequential(*layers)
     return nn.Sequential(
-        nn.Conv2d(1, STEM_CHANNELS, (1, 5), padding=(0, 2)),
+        nn.Conv2d(1, STEM_CHANNELS, (1, STEM_TAPS), padding=(0, STEM_TAPS // 2)),
         nn.SiLU(),
         nn.Conv2d(STEM_CHANNELS, width, (1, 2 * stride + 1), (1, stride), (0, stride)),
         nn.SiLU(),

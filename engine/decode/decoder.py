@@ -27,6 +27,7 @@ class Decoder:
     def __init__(self, model: Model, width: int, paths: int | None, pool: Executor) -> None:
         self._frames, self._width, self._pool = model.frames, width, pool
         self._paths = model.consensus if paths is None else paths
+        self._run_lengths = model.run_lengths
         if self._paths and model.head != "crf":
             raise UsageError(f"consensus needs a CRF head, which {model.name} does not have")
         steps = np.arange((np.float32(1).view(np.int32) >> QUALITY_SHIFT) + 1, dtype=np.int32)
@@ -54,7 +55,9 @@ class Decoder:
         self, posterior: Posterior, frames: NDArray[np.int32], decoded: Decoded, first: int
     ) -> None:
         rows = slice(first, first + len(posterior))
-        bases, errors = beam_search(posterior, frames[rows], self._width, self._paths)
+        bases, errors = beam_search(
+            posterior, frames[rows], self._width, self._paths, self._run_lengths
+        )
         decoded.bases[rows, : posterior.shape[1]] = bases
         look_up_qualities(errors, frames[rows], self._qualities, decoded.qualities[rows])
 

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ext.crf import move_posterior
-from ...ext.search import search_crf, search_ctc
+from ...ext.search import SHORTEST_SIZED_RUN, search_crf, search_ctc, size_runs
+from ..models.homopolymers import RunLengths
 
 DEFAULT_BEAM = 3
 BEAM_CUT = 0.01
@@ -28,15 +29,36 @@ def posterior_of(scores: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def beam_search(
-    posterior: Posterior, frames: NDArray[np.int32], width: int = DEFAULT_BEAM, paths: int = 0
+    posterior: Posterior,
+    frames: NDArray[np.int32],
+    width: int = DEFAULT_BEAM,
+    paths: int = 0,
+    run_lengths: RunLengths | None = None,
 ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
     """For the first `frames` of each window: the base that starts in each frame (1-4, or 0 for
     none), and its uncalibrated chance of being wrong. A CRF's call is edited towards the consensus
-    of `paths` paths, if any."""
+    of `paths` paths, if any, and its homopolymers are sized by `run_lengths`."""
     bases = np.zeros(posterior.shape[:2], np.uint8)
     errors = np.ones(posterior.shape[:2], np.float32)
     if posterior.shape[2] == 5:
         search_ctc(np.asarray(posterior, np.float32), frames, width, BEAM_CUT, bases, errors)
     else:
         search_crf(posterior, frames, width, BEAM_CUT, bases, errors, steady=True, paths=paths)
+        if run_lengths:
+            rule = np.array([run_lengths.offset, *run_lengths.steps], np.float32)
+            size_runs(posterior, frames, rule, bases, errors)
     return bases, errors
+
+
+def shortest_sized_run(scores_per_frame: int) -> int:
+    """A shorter homopolymer keeps the length that the search gave it."""
+    return max(SHORTEST_SIZED_RUN, (scores_per_frame // 5).bit_length() // 2)
+
+
+def run_extensions(
+    posterior: Posterior, frames: NDArray[np.int32], bases: NDArray[np.uint8]
+) -> NDArray[np.float32]:
+    """At the first frame of each sized run: how many bases it should have beyond a state's."""
+    extensions = np.zeros(bases.shape, np.float32)
+    size_runs(posterior, frames, None, bases, extensions)
+    return extensions

@@ -3,18 +3,19 @@
 import hashlib
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..errors import ModelError, first_line
 from .chemistry import Suitability
+from .homopolymers import RunLengths
 from .qualities import Calibration
 from .signal_rules import SCALINGS, SignalRules
 
-FORMAT_VERSION, CONVERTED_FORMAT_VERSION = 3, 4
-"""Version 4 adds the folders that are converted from Dorado's and Bonito's."""
+FORMAT_VERSION = 4
+"""Version 4 adds [homopolymers], and the folders that are converted from Dorado's and Bonito's."""
 DESCRIPTION, GRAPH, WEIGHTS, CARD = "model.toml", "model.onnx", "weights.safetensors", "README.md"
 SIGNAL_MODEL, RESCALER = "signal_model.npz", "rescaler.onnx"
 INPUT, OUTPUT, OPSET = "signal", "scores", 17
@@ -56,12 +57,13 @@ class Model:
     network: dict[str, Any]
     """For the back ends that run the network from its weights. No other stage reads it."""
     training: dict[str, Any]
+    run_lengths: RunLengths | None = field(default=None, kw_only=True)
 
     @classmethod
     def load(cls, path: Path) -> "Model":
         try:
             table = tomllib.loads((path / DESCRIPTION).read_text("utf-8-sig"))
-            if table["format_version"] > CONVERTED_FORMAT_VERSION:
+            if table["format_version"] > FORMAT_VERSION:
                 raise ModelError(f"{path} was made by a newer CATCaller: upgrade to use it")
             if "ont" in table:
                 from .ont.folder import describe
@@ -75,6 +77,8 @@ class Model:
             values["activations"] = _activations(table)
             values["rescaler"] = table.get("rescaler", False)
             values["consensus"] = int(table.get("consensus", 0))
+            if "homopolymers" in table:
+                values["run_lengths"] = RunLengths.from_dict(table["homopolymers"])
             scale, bias = (float(table["calibration"][key]) for key in ("scale", "bias"))
             suitability = Suitability.from_dict(table["chemistry"])
             model = cls(

@@ -72,6 +72,11 @@ class Corpus:
         self._members.append(("replay", model))
         self._weights.append(sum(self._weights) * self._recipe.replay / (1 - self._recipe.replay))
 
+    @property
+    def real_datasets(self) -> list[Dataset]:
+        members = (member for _, member in self._members if _real_samples(member))
+        return [member for member in members if isinstance(member, Dataset)]
+
     def describe(self) -> list[dict[str, Any]]:
         return [
             {

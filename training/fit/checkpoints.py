@@ -12,7 +12,7 @@ from ...engine.errors import ModelError, first_line
 from ...engine.models.signal_rules import MED_MAD
 from ...engine.support.files import building_file
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 LATEST = "checkpoint.pt"
 
 
@@ -37,6 +37,8 @@ class Checkpoint:
     calibration: tuple[float, float] = (1.0, 0.0)
     validation_signal: Tensor = field(default_factory=lambda: torch.empty(0))
     validation_labels: list[str] = field(default_factory=list)
+    homopolymer_signal: Tensor = field(default_factory=lambda: torch.empty(0))
+    homopolymer_labels: list[str] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
         with building_file(path) as draft, draft.open("wb") as file:

@@ -1,5 +1,6 @@
-"""The CTC and CTC-CRF losses. Each gives a loss for each window, and which windows fit."""
+"""The CTC and CTC-CRF losses, and that of learning from a teacher."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,10 @@ from ...network import NetworkConfig
 from ..data.sampling import BAND, CONTEXT, END_BAND, Batch
 
 NEVER = -1e9
+TEACHER_SHARE = 0.8
+
+Teacher = Callable[[Tensor], Tensor]
+"""From windows of signal to the posterior of each of the pupil's moves."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,9 @@ class Lattice:
             (batch.emitted - slack).clamp(0, positions - 1),
             (batch.emitted + slack).clamp(0, positions - 1),
         )
+
+    def __getitem__(self, windows: slice) -> "Lattice":
+        return Lattice(*(part[windows] for part in vars(self).values()))
 
     def fits(self) -> Tensor:
         """Whether one base a frame keeps up with the band."""
@@ -91,30 +99,50 @@ def crf_loss(scores: Tensor, lattice: Lattice) -> Tensor:
     return _CrfLoss.apply(scores, lattice)
 
 
-def _ctc_loss(scores: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    windows, frames, _ = scores.shape
+def _ctc_labels(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    """The labels, their lengths, and which of them fit their frames."""
+    frames = batch.emitted.shape[1] - 1
     lengths = batch.emitted[:, -1] - batch.emitted[:, 0]
-    offsets = torch.arange(frames, device=scores.device)
+    offsets = torch.arange(frames, device=lengths.device)
     indices = (CONTEXT + batch.emitted[:, :1] + offsets).clamp(max=batch.bases.shape[1] - 1)
     targets = batch.bases.gather(1, indices) + 1
     # A repeated base needs a blank between its two frames.
     repeats = ((targets[:, 1:] == targets[:, :-1]) & (offsets[1:] < lengths[:, None])).sum(1)
-    losses = functional.ctc_loss(
-        scores.transpose(0, 1),
-        targets,
-        lengths.new_full((windows,), frames),
-        lengths.clamp(max=frames),
-        reduction="none",
-        zero_infinity=True,
+    return targets, lengths.clamp(max=frames), lengths + repeats <= frames
+
+
+def _ctc_loss(scores: Tensor, batch: Batch) -> Tensor:
+    targets, lengths, _ = _ctc_labels(batch)
+    frames = torch.full_like(lengths, scores.shape[1])
+    return functional.ctc_loss(
+        scores.transpose(0, 1), targets, frames, lengths, reduction="none", zero_infinity=True
     )
-    return losses, lengths + repeats <= frames
 
 
-def window_losses(scores: Tensor, batch: Batch, config: NetworkConfig) -> tuple[Tensor, Tensor]:
-    """Each window's loss a frame, 0 where its label is too long for it; and which ones fit."""
-    if config.head == "crf":
-        lattice = Lattice.of(batch, config.history)
-        losses, fits = crf_loss(scores, lattice), lattice.fits()
-    else:
-        losses, fits = _ctc_loss(scores, batch)
-    return torch.where(fits, losses, 0) / scores.shape[1], fits
+def log_total(scores: Tensor) -> Tensor:
+    """The log weight of all of a CRF's paths. Its gradient is each move's posterior."""
+    # The loss of a label with one path, which stays in state 0, lacks only that path's weight.
+    windows, frames, _ = scores.shape
+    position, band = (scores.new_zeros(windows, size).int() for size in (1, frames + 1))
+    return crf_loss(scores, Lattice(position, position, band, band)) + scores[..., 0].sum(1)
+
+
+class BatchLoss:
+    """Each window's loss a frame, or 0 where its label is too long for it. With a `teacher`, most
+    of the loss is the cross-entropy of the paths that the teacher finds likely."""
+
+    def __init__(self, batch: Batch, config: NetworkConfig, teacher: Teacher | None = None) -> None:
+        self._batch, self._teacher = batch, teacher
+        self._lattice = Lattice.of(batch, config.history) if config.head == "crf" else None
+        self.fits = self._lattice.fits() if self._lattice else _ctc_labels(batch)[2]
+
+    def __call__(self, scores: Tensor, windows: slice = slice(None)) -> Tensor:
+        batch = self._batch[windows]
+        if self._lattice is None:
+            losses = _ctc_loss(scores, batch)
+        else:
+            losses = crf_loss(scores, self._lattice[windows])
+        if self._teacher:
+            taught = log_total(scores) - (self._teacher(batch.signal) * scores).sum((1, 2))
+            losses = losses.lerp(taught, TEACHER_SHARE)
+        return torch.where(self.fits[windows], losses, 0) / scores.shape[1]

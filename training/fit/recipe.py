@@ -55,6 +55,8 @@ class Recipe:
     replay: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of windows simulated from the starting model's own signal model, which keeps it
     from forgetting. It applies where that model has one, for the chemistry being trained."""
+    teacher: str = ""
+    """A model whose calls, with their doubts, are learned beside the labels."""
     credits: str = ""
     """Text for the model card."""
 

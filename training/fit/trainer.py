@@ -6,37 +6,32 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, distributed
 from torch.utils.tensorboard import SummaryWriter
 
-from ...engine.decode.search import posterior_of
 from ...engine.errors import DeviceError, ModelError, OutputError, UsageError
 from ...engine.models.description import SIGNAL_MODEL, Model
-from ...engine.models.qualities import Calibration
 from ...engine.support.files import PARTIAL
 from ...network import Network, NetworkConfig
 from ...network.growth import grown_weights
 from ..data.corpus import Corpus
-from ..data.sampling import Batch, seed_of
+from ..data.sampling import seed_of
 from .checkpoints import LATEST, Checkpoint
-from .cpu_kernels import use_cpu_kernels
-from .losses import window_losses
-from .optimisers import learning_rate, make_optimisers, mixed_precision, mixed_type, set_rate
+from .homopolymer_fit import windows_around_runs
+from .optimisers import learning_rate
 from .recipe import Recipe
-from .validation import label_texts, measure_accuracy
+from .stepper import Stepper
+from .teacher import load_teacher
+from .validation import label_texts
 
 logger = logging.getLogger(__name__)
 
 LOG_STEPS = 20
-CPU_SAMPLES_A_PASS = 20_480
-"""A CPU takes a batch in parts of about this size, whose activations stay in its cache."""
 BUDGETS = ("steps", "minutes")
 
 
@@ -98,95 +93,6 @@ def _process_group(device: torch.device) -> Iterator[tuple[int, int]]:
         distributed.destroy_process_group()
 
 
-class _Stepper:
-    """The network and its optimisers."""
-
-    def __init__(self, state: Checkpoint, recipe: Recipe, device: torch.device, ranks: int) -> None:
-        self.recipe, self.device, self.ranks = recipe, device, ranks
-        self.network = Network(recipe.network).to(device)
-        self.network.load_state_dict(state.weights)
-        if device.type == "cpu":
-            use_cpu_kernels(self.network)
-        elif ranks > 1:
-            torch.nn.SyncBatchNorm.convert_sync_batchnorm(self.network)
-        self._forward: Callable[[Tensor], Tensor] = self.network
-        if recipe.compile:
-            options: dict[str, Any] = {"cpp.use_decompose_tanh": True}
-            self._forward = torch.compile(self.network, dynamic=False, options=options)
-        mixed = recipe.precision == "mixed"
-        self._mixed = mixed_precision(device, mixed)
-        scaled = mixed and mixed_type(device) is torch.float16
-        # The optimisers multiply gradients together, which would underflow FP16.
-        self._mixed_update = mixed_precision(device, mixed and not scaled)
-        self._scaler = torch.GradScaler(device.type, enabled=scaled)
-        self._optimisers = make_optimisers(self.network, recipe)
-        self.stateful = [*self._optimisers, self._scaler]
-        for part, stored in zip(self.stateful, state.optimisers, strict=False):
-            if stored:
-                part.load_state_dict(stored)
-
-    def step(self, batch: Batch, rate: float, seconds: float) -> tuple[float, int, float]:
-        """Gives the loss, the windows dropped, and `seconds` as all processes agree on it."""
-        windows = len(batch.signal)
-        size = (
-            max(CPU_SAMPLES_A_PASS // self.recipe.window, 1)
-            if self.device.type == "cpu"
-            else windows
-        )
-        totals = torch.tensor([0, 0, seconds / self.ranks], device=self.device)
-        self.network.zero_grad()
-        for first in range(0, windows, size):
-            part = batch[first : first + size]
-            with self._mixed:
-                scores = self._forward(part.signal)
-            losses, fits = window_losses(scores, part, self.recipe.network)
-            loss = losses.sum() / self.recipe.batch
-            self._scaler.scale(loss).backward()
-            totals[:2] += torch.stack([loss.detach(), (~fits).sum()])
-        parameters = list(self.network.parameters())
-        if self.ranks > 1:
-            # The networks are small, so one exchange after the backward pass is the cheapest.
-            shared = [
-                totals,
-                *(parameter.grad for parameter in parameters if parameter.grad is not None),
-            ]
-            flat = torch.cat([tensor.flatten() for tensor in shared])
-            distributed.all_reduce(flat)
-            for tensor, summed in zip(shared, flat.split([t.numel() for t in shared]), strict=True):
-                tensor.copy_(summed.view(tensor.shape))
-        for optimiser in self._optimisers:
-            self._scaler.unscale_(optimiser)
-        norm = torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-        loss, dropped, seconds = totals.tolist()
-        # Under FP16 an infinite gradient is how the scaler finds its range.
-        if not self._scaler.is_enabled() and not norm.isfinite():
-            return math.nan, int(dropped), seconds
-        for optimiser in self._optimisers:
-            set_rate(optimiser, rate)
-            with self._mixed_update:
-                self._scaler.step(optimiser)
-        self._scaler.update()
-        return loss, int(dropped), seconds
-
-    @torch.no_grad()
-    def validate(self, batch: Batch, state: Checkpoint, calibrate: bool) -> float:
-        """Records identity and calibration in `state`, and gives the loss."""
-        self.network.eval()
-        losses = []
-
-        def posterior(signal: NDArray[np.float32]) -> NDArray[np.float32]:
-            part = batch[len(losses) : len(losses) + len(signal)].to(self.device)
-            scores = self.network(part.signal)
-            losses.extend(window_losses(scores, part, self.recipe.network)[0].tolist())
-            return posterior_of(scores.cpu().numpy())
-
-        accuracy = measure_accuracy(posterior, batch.signal.numpy(), state.validation_labels)
-        self.network.train()
-        state.identity = accuracy.identity
-        state.calibration = astuple(accuracy.calibration() if calibrate else Calibration())
-        return float(np.mean(losses))
-
-
 def _budget(settings: dict[str, Any]) -> str:
     return " or ".join(f"{settings[unit]:,.10g} {unit}" for unit in BUDGETS if settings[unit])
 
@@ -212,7 +118,7 @@ def _open_run(folder: Path, recipe: Recipe, corpus: Corpus, start: Start | None)
     state = Checkpoint.load(folder / LATEST)
     differing = [
         key
-        for key, value in state.recipe.items()
+        for key, value in Recipe.from_dict(state.recipe).to_dict().items()
         if key not in BUDGETS and fresh.recipe[key] != value
     ]
     differing += ["sources"] * (state.sources != fresh.sources)
@@ -249,14 +155,17 @@ def train(
         raise UsageError("give a budget in steps or minutes")
     device = pick_device(device_name)
     corpus = Corpus(sources, recipe, start and start.signal_model)
+    teacher = load_teacher(recipe, corpus, device) if recipe.teacher else None
     sampler, validation = corpus.training_sampler(device), corpus.validation_batch()
     state = _open_run(folder, recipe, corpus, start)
     state.validation_signal, state.validation_labels = validation.signal, label_texts(validation)
+    around_runs, state.homopolymer_labels = windows_around_runs(corpus, recipe)
+    state.homopolymer_signal = torch.from_numpy(around_runs)
     with _process_group(device) as (rank, ranks):
         if recipe.batch % ranks:
             raise UsageError(f"a batch of {recipe.batch} does not divide among {ranks} processes")
         own = slice(rank * recipe.batch // ranks, (rank + 1) * recipe.batch // ranks)
-        stepper = _Stepper(state, recipe, device, ranks)
+        stepper = Stepper(state, recipe, device, ranks, teacher)
         threads = torch.get_num_threads()
         kind = (
             torch.cuda.get_device_name(device) if device.type == "cuda" else f"{threads}-thread CPU"
@@ -302,7 +211,7 @@ def train(
 
 
 def _checkpoint(
-    stepper: _Stepper,
+    stepper: Stepper,
     state: Checkpoint,
     folder: Path,
     log: SummaryWriter,

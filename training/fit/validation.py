@@ -9,7 +9,7 @@ import edlib
 import numpy as np
 from numpy.typing import NDArray
 
-from ...analysis.sequence import decode
+from ...analysis.sequence import DELETION, INSERTION, Columns, decode, encode
 from ...engine.decode.search import Posterior, beam_search
 from ...engine.models.qualities import Calibration
 from ..data.sampling import BAND, CONTEXT, Batch
@@ -55,13 +55,19 @@ class Accuracy:
         return max((with_bias(step / 20) for step in range(4, 31)), key=likelihood)
 
 
+def aligned(call: str, truth: str, free_ends: bool = False) -> Columns:
+    """With the fewest edits. With `free_ends`, the call may be of any part of `truth`."""
+    found = edlib.align(call, truth, mode="HW" if free_ends else "NW", task="path")
+    first, last = found["locations"][0]
+    kinds = {"=": 0, "X": 0, "I": INSERTION, "D": DELETION}
+    cigar = [(int(size), kinds[kind]) for size, kind in re.findall(r"(\d+)(\D)", found["cigar"])]
+    return Columns.from_cigar(encode(call), encode(truth[first : last + 1]), cigar)
+
+
 def _column_errors(call: str, truth: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    cigar = edlib.align(call, truth, mode="HW", task="path")["cigar"]
-    operations = np.array(list("".join(op * int(n) for n, op in re.findall(r"(\d+)(\D)", cigar))))
-    owner = np.maximum(np.cumsum(operations != "D") - 1, 0)
-    return np.bincount(owner, operations != "=", len(call)), np.bincount(
-        owner, None, len(call)
-    ) * 1.0
+    columns = aligned(call, truth, free_ends=True)
+    owner = columns.call_position
+    return np.bincount(owner, ~columns.matches), np.bincount(owner) * 1.0
 
 
 def label_texts(batch: Batch) -> list[str]:

@@ -4,7 +4,7 @@ import pytest
 import torch
 from catcaller.network import PRESETS
 from catcaller.training.data.sampling import BAND, Batch
-from catcaller.training.fit.losses import Lattice, crf_loss, plain_crf_loss, window_losses
+from catcaller.training.fit.losses import BatchLoss, Lattice, crf_loss, plain_crf_loss
 
 
 def random_batch(frames, rates):
@@ -28,9 +28,8 @@ def test_the_fast_crf_loss_and_gradient_are_the_plain_ones(history, seed):
 def test_a_label_too_long_for_its_window_is_dropped_without_a_nan(head, columns):
     torch.manual_seed(0)
     scores = torch.randn(2, 64, columns).log_softmax(2).clamp(-5).requires_grad_()
-    losses, fits = window_losses(
-        scores, random_batch(64, [0.5, 1.5]), replace(PRESETS["fast"], head=head)
-    )
+    loss = BatchLoss(random_batch(64, [0.5, 1.5]), replace(PRESETS["fast"], head=head))
+    losses, fits = loss(scores), loss.fits
     losses.sum().backward()
     assert fits.tolist() == [True, False]
     assert losses[0] > 0 == losses[1]
