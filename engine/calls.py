@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..ext.decimals import rounded
 from ..ext.objects import Maker
 from ..ext.stitch import base_frame, mean_error
 from .models.qualities import MAX_QUALITY, MIN_QUALITY
@@ -26,7 +27,7 @@ def mean_qscore(qualities: bytes) -> float:
     skipped = QSCORE_SKIPPED_BASES if len(qualities) > QSCORE_SKIPPED_BASES else 0
     error = mean_error(qualities, skipped)
     # Rounded as it is written, so that the filter and every output agree.
-    return round(min(max(-10 * math.log10(error), MIN_QUALITY), MAX_QUALITY), 3)
+    return rounded(min(max(-10 * math.log10(error), MIN_QUALITY), MAX_QUALITY), 3)
 
 
 @dataclass(frozen=True)

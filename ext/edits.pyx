@@ -216,7 +216,7 @@ cdef class Patterns:
             distances[number], ends[number] = self.distances[number], self.ends[number]
         return distances, ends
 
-    def nearest(self, str text, list twins=None):
+    def nearest(self, str text, list twins=None, int least_lead=0):
         cdef Py_ssize_t number, twin, best = 0
         cdef int64_t rival = MAX_PATTERN
         cdef bytes letters = text.encode("ascii", "replace")
@@ -227,10 +227,11 @@ cdef class Patterns:
         for number in range(self.count):
             if self.distances[number] < self.distances[best]:
                 best = number
-        if self.stems is not None:  # For the end, which they do not keep.
-            self._run(letters, best // LANES, best // LANES + 1)
         twin = best if twins is None else twins[best]
         for number in range(self.count):
             if number != best and number != twin:
                 rival = min(rival, self.distances[number])
-        return best, self.distances[best], self.ends[best], rival - self.distances[best]
+        cdef int64_t lead = rival - self.distances[best]
+        if self.stems is not None and lead >= least_lead:  # They keep no ends.
+            self._run(letters, best // LANES, best // LANES + 1)
+        return best, self.distances[best], self.ends[best] if lead >= least_lead else -1, lead

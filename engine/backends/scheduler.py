@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing
-from functools import cache
 from queue import SimpleQueue
 from threading import RLock, Thread
 from weakref import WeakSet
@@ -95,11 +94,12 @@ class Scheduler:
         """Whether the slot goes on."""
         if not (result.running() or result.set_running_or_notify_cancel()):
             return True
-        cut = cache(cut)  # Another slot may need the same windows.
         try:
             if self._closed:
                 raise Cancelled("the basecaller is closed")
-            self._decoder.decode(slot.run(cut()), cut().frames, result)
+            windows = cut()
+            cut = lambda: windows  # noqa: E731  (Another slot may need the same.)
+            self._decoder.decode(slot.run(windows), windows.frames, result)
         except BaseException as error:
             with self._lock:
                 if not self._closed and self._retires(error):

@@ -41,11 +41,11 @@ class Finisher:
         self._stated_kits: set[str] = set()
         self._records = self._classified = 0
 
-    def __call__(self, call: Call) -> Call:
-        """For one molecule: a read that holds several is split first."""
+    def __call__(self, calls: list[Call]) -> list[Call]:
+        """Each is one molecule: a read that holds several is split first."""
         for stage in self.stages:
-            call = stage(call)
-        return call
+            calls = list(map(stage, calls))
+        return calls
 
     @property
     def splits(self) -> bool:

@@ -120,6 +120,8 @@ class Classifier:
     ) -> None:
         self._scoring, self._rear_only = kits[0].scoring, kits[0].rear_only
         self._both_ends = both_ends
+        leads = self._scoring.min_barcode_penalty_dist, self._scoring.min_separation_only_dist
+        self._least_lead = max(min(leads), 1)
         self._listed = {(barcode.kit, barcode.name): barcode for barcode in barcodes}
         pads = self._scoring.flank_left_pad, self._scoring.flank_right_pad
         pads = pads[::-1] if self._rear_only else pads
@@ -199,9 +201,11 @@ class Classifier:
         """`text` is read inwards from an end."""
         text, rules = ADAPTER_END + text, self._scoring
         near = text[: len(ADAPTER_END) + window]
-        mark, edits, length, lead = self._patterns.nearest(near, self._twins)
+        mark, edits, length, lead = self._patterns.nearest(near, self._twins, self._least_lead)
+        if lead < self._least_lead:
+            return None
         error, layout = edits / self._lengths[mark], self._layouts[mark]
-        if lead < 1 or lead < self._needed_lead(edits, error) or not self._owners[mark]:
+        if lead < self._needed_lead(edits, error) or not self._owners[mark]:
             return None
         sure, begin = lead >= rules.min_separation_only_dist, length - self._lengths[mark]
         if not sure and rules.max_barcode_penalty is None:

@@ -32,15 +32,16 @@ Prepared = tuple[Cuts, NDArray[np.int64]]
 class Encode(Protocol):
     def passes(self, call: Call) -> bool: ...
 
-    def __call__(self, calls: list[list[Call]]) -> Any: ...
+    def __call__(self, calls: list[Call], verdicts: list[bool], rows: list[int]) -> Any:
+        """With whether each passes, and its read's row, which the parts of a split read share."""
 
 
 class AsCalls:
     def passes(self, call: Call) -> bool:
         return True
 
-    def __call__(self, calls: list[list[Call]]) -> list[Call]:
-        return [call for parts in calls for call in parts]
+    def __call__(self, calls: list[Call], verdicts: list[bool], rows: list[int]) -> list[Call]:
+        return calls
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Called:
     """What became of a batch's reads."""
 
     output: Any = None
-    """From the encoder, which gets each read's calls: one, several if split, or none if skipped."""
+    """From the encoder."""
     counts: Counts = field(default_factory=Counts)
     classified: int = 0
     misfits: dict[int, Skipped] = field(default_factory=dict)
@@ -68,8 +69,9 @@ def _stitched(
     strands = stitch(bases, qualities, ends.tolist(), frames.tolist(), model.overlap // stride)
     # The fields from `parent_id` on: it is not yet split, classified or aligned.
     name, rest = model.name, (None, 0, None, 0.0, (), model.scaling)
-    for read, strand, (start, _, shift, scale) in zip(
-        reads.unpacked(), strands, scalings.tolist(), strict=True
+    starts, _, shifts, scales = scalings.T.tolist()
+    for read, strand, start, shift, scale in zip(
+        reads.unpacked(), strands, starts, shifts, scales, strict=True
     ):
         yield new_call(read.read_id, *strand, stride, int(start), shift, scale, name, read, *rest)
 
@@ -108,27 +110,25 @@ class Host:
         vet: bool,
     ) -> Called:
         """The reads have no signal by now."""
-        model, called = self.models[number], Called()
-        calls = [[call] for call in _stitched(reads, model, scalings, ends, decoded)]
-        if vet and not (reads.run and reads.run.chemistry.is_certain):
-            choice = ModelChoice([model], force=False)
-            for row, (call,) in enumerate(calls):
-                if misfit := choice.vet(call.source, call):
-                    called.misfits[row], calls[row] = misfit, []
-        by_row = defaultdict(list)
+        model, called, calls, rows = self.models[number], Called(), [], []
+        choice, by_row = ModelChoice([model], force=False), defaultdict(list)
+        vet = vet and not (reads.run and reads.run.chemistry.is_certain)
         for row, *opening in openings.tolist():
             by_row[row].append(opening)
-        for row in by_row.keys() - called.misfits:
-            calls[row] = split_call(calls[row][0], by_row[row], model.signal)
-        if self.finisher:
-            calls = [list(map(self.finisher, parts)) for parts in calls]
-        samples = int(np.delete(reads.lengths, list(called.misfits)).sum())
-        records = [call for parts in calls for call in parts]
-        passed = sum(map(self.encode.passes, records))
-        length = sum(len(call.sequence) for call in records)
+        for row, call in enumerate(_stitched(reads, model, scalings, ends, decoded)):
+            if vet and (misfit := choice.vet(call.source, call)):
+                called.misfits[row] = misfit
+                continue
+            for part in split_call(call, by_row[row], model.signal) if row in by_row else (call,):
+                calls.append(part)
+                rows.append(row)
+        calls = self.finisher(calls) if self.finisher else calls
+        verdicts = list(map(self.encode.passes, calls))
+        length = sum([len(call.sequence) for call in calls])
+        lengths = np.delete(reads.lengths, list(called.misfits))
         called.counts.add_called(
-            len(records), passed, length, samples, len(calls) - len(called.misfits)
+            len(calls), sum(verdicts), length, int(lengths.sum()), len(lengths)
         )
-        called.classified = sum(call.barcode is not None for call in records)
-        called.output = self.encode(calls)
+        called.classified = sum([call.barcode is not None for call in calls])
+        called.output = self.encode(calls, verdicts, rows)
         return called

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-LARGEST_BATCH = 3_000_000
+LARGEST_BATCH = 6_000_000
+"""Samples. Handing a batch on takes a millisecond of the GIL, whatever its size."""
 CPU_BATCH = 30_000
 """Samples for each core. More would delay the first call, and lose more work to a kill."""
 MOST_READERS, MOST_WORKERS = 8, 32

@@ -100,8 +100,8 @@ class Reads:
     def unpacked(self) -> Iterator[Read]:
         """Their signal is a view of the batch's."""
         details, signal = pickle.loads(self.details), self.signal
-        for read_id, (index, row, start, stop, _, _) in zip(
-            self.ids, self.places.tolist(), strict=True
+        for read_id, index, row, start, stop in zip(
+            self.ids, *self.places.T[:4].tolist(), strict=True
         ):
             own = signal[start:stop] if len(signal) else NO_SIGNAL
             yield new_read(read_id, own, self.run, self.path, index, *details[row])

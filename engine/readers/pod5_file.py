@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import timedelta
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,10 @@ import numpy as np
 import pod5
 from numpy.typing import NDArray
 from pod5.signal_tools import vbz_decompress_signal_into
-from pyarrow.types import is_floating, is_integer
+from pyarrow.types import is_floating, is_integer, is_timestamp
 
 from ..errors import InputError
-from ..reads import UNKNOWN_RUN, Read, RunInfo, new_read
+from ..reads import EPOCH, UNKNOWN_RUN, Read, RunInfo, new_read
 from .base import SignalFile, check_length
 from .discovery import END_MARKERS, ends_with
 
@@ -46,6 +47,9 @@ RUN_TAGS = {
 def _value(scalar: Any) -> Any:
     """None for text that is not UTF-8, or a time that Python cannot hold."""
     with suppress(ValueError, OverflowError):
+        # The library would spend 40 ms on loading the world's time zones.
+        if is_timestamp(scalar.type) and scalar.type.unit == "ms" and scalar.is_valid:
+            return EPOCH + timedelta(milliseconds=scalar.value)
         return scalar.as_py()
     return None
 

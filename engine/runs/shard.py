@@ -19,6 +19,7 @@ from ..readers import Part
 from ..readers.batch import Batch
 from ..report import run_facts
 from ..support.version import __version__
+from ..support.workers import wait_turn
 from ..writers.encoder import Entries, FolderEncoder
 from .coverage import END, Source, Span, between_spans, merged, parts_left
 from .folder import RunFolder
@@ -59,7 +60,7 @@ class ShardWriter:
         self._attempt = Attempt(store.shard, started_at, __version__, str(caller.hardware))
         self._attempt_key = uuid4().hex[:8]
         # Disk work runs beside the calling, one commit at a time.
-        self._disk = ThreadPoolExecutor(1, "catcaller-disk")
+        self._disk = ThreadPoolExecutor(1, "catcaller-disk", wait_turn)
         self._writing: Future[None] | None = None
         self.tally = Tally(hooks.on_progress)
         self.skips: dict[str, Skips] = defaultdict(Skips)

@@ -23,7 +23,7 @@ from .channel import receive, send
 WORKER_ARGUMENT = "--serve-tasks"
 """Makes a frozen bundle, which has no `python -c`, act as a worker."""
 
-KEPT_BYTES = 16 << 20
+KEPT_BYTES = 32 << 20
 
 Result = TypeVar("Result")
 
@@ -77,7 +77,7 @@ class Workers:
 
     def __init__(self, resident: object, count: int) -> None:
         self.count, self._resident, self._owner = count, resident, os.getpid()
-        self._threads = ThreadPoolExecutor(count, "catcaller-worker")
+        self._threads = ThreadPoolExecutor(count, "catcaller-worker", wait_turn)
         self._lock, self._closed = Lock(), False
         self._idle = [_Worker()]
         self._all = set(self._idle)
@@ -171,10 +171,8 @@ def serve() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     _parent = socket.socket(fileno=0)
     _parent.settimeout(None)
-    gc.disable()  # What the imports make is there to stay.
+    gc.set_threshold(50_000)  # A batch is many objects, which all go when it does.
     resident = receive(_parent)
-    gc.freeze()
-    gc.enable()
     send(_parent, True)
     with suppress(EOFError):
         while True:

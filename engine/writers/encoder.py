@@ -1,5 +1,6 @@
 """Turns a batch of calls into the bytes that a stream or a run folder takes."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -58,35 +59,30 @@ class Encoder:
 
 
 class StreamEncoder(Encoder):
-    def _kept(self, calls: list[list[Call]]) -> list[Call]:
-        """Given a least qscore, the records that fail are left out."""
-        return [
-            call for parts in calls for call in parts if not self.min_qscore or self.passes(call)
-        ]
-
-    def _summary(self, calls: list[Call]) -> bytes:
+    def _summary(self, calls: list[Call], verdicts: list[bool]) -> bytes:
         return b""
 
-    def __call__(self, calls: list[list[Call]]) -> tuple[bytes, bytes]:
-        """The records, and any rows of a summary."""
-        kept = self._kept(calls)
-        data = b"".join(self.records.encode(kept, self.header.contig_numbers))
-        return self.framed(data), self._summary(kept)
+    def __call__(
+        self, calls: list[Call], verdicts: list[bool], rows: list[int]
+    ) -> tuple[bytes, bytes]:
+        """The records, and any rows of a summary. Given a least qscore, fails are left out."""
+        if self.min_qscore:
+            calls, verdicts = list(itertools.compress(calls, verdicts)), [True] * sum(verdicts)
+        data = b"".join(self.records.encode(calls, self.header.contig_numbers))
+        return self.framed(data), self._summary(calls, verdicts)
 
 
 class SummarisingEncoder(StreamEncoder):
-    def _summary(self, calls: list[Call]) -> bytes:
-        verdicts, aligned = list(map(self.passes, calls)), bool(self.header.contigs)
+    def _summary(self, calls: list[Call], verdicts: list[bool]) -> bytes:
+        aligned = bool(self.header.contigs)
         return b"".join(map(b"0".join, summary_rows(calls, verdicts, self.barcoded, aligned)))
 
 
 class FolderEncoder(Encoder):
-    def __call__(self, calls: list[list[Call]]) -> Entries:
-        rows = [row for row, parts in enumerate(calls) for _ in parts]
-        records = [call for parts in calls for call in parts]
-        verdicts, numbers = list(map(self.passes, records)), self.header.contig_numbers
+    def __call__(self, calls: list[Call], verdicts: list[bool], rows: list[int]) -> Entries:
+        numbers = self.header.contig_numbers
         groups, keys, known = {}, [], {}
-        for call, passed in zip(records, verdicts, strict=True):
+        for call, passed in zip(calls, verdicts, strict=True):
             # A batch has one run and one model.
             barcode = call.barcode
             if (key := known.get(short := (passed, barcode and barcode.label))) is None:
@@ -94,6 +90,6 @@ class FolderEncoder(Encoder):
                 key = known[short] = f"{passed} {read_group_id(run, call.model, barcode)}"
                 groups[key] = Group(passed, run, call.model, call.stride, barcode)
             keys.append(key)
-        summaries = summary_rows(records, verdicts, self.barcoded, bool(numbers))
-        encoded = self.records.encode(records, numbers)
+        summaries = summary_rows(calls, verdicts, self.barcoded, bool(numbers))
+        encoded = self.records.encode(calls, numbers)
         return Entries(groups, list(zip(rows, keys, encoded, summaries, strict=True)))

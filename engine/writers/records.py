@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from ...ext.decimals import significant
 from ...ext.records import bam_record, iso_time, tag_text
 from ..calls import PHRED_LETTERS, Alignment, Call, Strand
 from ..errors import UsageError
@@ -94,8 +95,8 @@ def _tags(calls: Sequence[Call], moves: bool) -> Iterator[Tags]:
         if read.calibration and math.isfinite(sum(read.calibration)):
             offset, scale = read.calibration
             found += [
-                ("sm:f", float(f"{(call.shift + offset) * scale:.7g}")),
-                ("sd:f", float(f"{call.scale * scale:.7g}")),
+                ("sm:f", significant((call.shift + offset) * scale, 7)),
+                ("sd:f", significant(call.scale * scale, 7)),
             ]
         found += [
             ("sv:Z", call.scaling),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ...ext.decimals import fixed
 from ..calls import Call
 from ..reads import UNKNOWN_RUN
 from .text import cell
@@ -64,15 +65,15 @@ def summary_rows(
         skipped, duration = call.seconds(call.signal_start), call.seconds(call.signal_end)
         row = (
             f"\t{call.parent_id or call.read_id}\t{call.read_id}\t{run_id}\t{read.channel}"
-            f"\t{read.mux}\t{read.minknow_events}\t{start:.5f}\t{duration:.5f}"
-            f"\t{'TRUE' if passed else 'FALSE'}\t{start + skipped:.5f}\t{len(call.moves)}"
-            f"\t{duration - skipped:.5f}\t{len(call.sequence)}\t{call.mean_qscore:.3f}"
+            f"\t{read.mux}\t{read.minknow_events}\t{fixed(start, 5)}\t{fixed(duration, 5)}"
+            f"\t{'TRUE' if passed else 'FALSE'}\t{fixed(start + skipped, 5)}\t{len(call.moves)}"
+            f"\t{fixed(duration - skipped, 5)}\t{len(call.sequence)}\t{fixed(call.mean_qscore, 3)}"
             f"\t{cell(read.pore_type)}\t{sample}\t{cell(read.end_reason)}\t{file}"
         )
         if barcode := call.barcode:
             row += (
                 f"\t{barcode.folder}\t{cell(barcode.sample_type or 'na')}\t{barcode.name}"
-                f"\t{barcode.kit}\t{call.barcode_score:.3f}"
+                f"\t{barcode.kit}\t{fixed(call.barcode_score, 3)}"
             )
         elif barcoded:
             row += f"\t{UNCLASSIFIED}\tna\t{UNCLASSIFIED}\tunknown\t0"
@@ -80,7 +81,7 @@ def summary_rows(
             hit = call.alignments[0]
             row += (
                 f"\t{cell(hit.contig)}\t{hit.start}\t{hit.end}\t{'-' if hit.reverse else '+'}"
-                f"\t{hit.mapping_quality}\t{hit.matches / hit.columns:.5f}"
+                f"\t{hit.mapping_quality}\t{fixed(hit.matches / hit.columns, 5)}"
             )
         elif aligned:
             row += "\t*\t-1\t-1\t*\t0\t-1"

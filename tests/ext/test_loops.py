@@ -1,6 +1,7 @@
 import edlib
 import numpy as np
 import pytest
+from catcaller.ext.decimals import fixed, rounded, significant
 from catcaller.ext.edits import Patterns
 from catcaller.ext.openings import find_openings
 from catcaller.ext.resquiggle import align_to_levels
@@ -65,6 +66,16 @@ def test_a_base_is_found_from_either_end_of_the_moves(random):
     assert [base_frame(moves, n, len(frames)) for n in range(len(frames))] == frames.tolist()
     with pytest.raises(IndexError):
         base_frame(moves, 100, 300)
+
+
+def test_decimals_are_pythons(random):
+    values = random.normal(size=4000) * 10.0 ** random.integers(-12, 16, 4000)
+    ties = random.integers(10**7, size=4000) / random.choice([64, 2e3, 2e5, 4e3], 4000)
+    for value in [0.0, -0.0, 1e3, 999.9999996, np.inf, *values.tolist(), *ties.tolist()]:
+        assert significant(value, 7) == float(f"{value:.7g}")
+        for places in (3, 5):
+            assert fixed(value, places) == f"{value:.{places}f}"
+            assert rounded(value, places) == round(value, places)
 
 
 def test_resquiggle_recovers_the_boundaries(random):
