@@ -90,11 +90,6 @@ class Basecaller:
         check_type("settings", settings, Settings)
         return cls(**vars(settings))
 
-    @property
-    def writer_threads(self) -> int:
-        """For compressing BAM, which needs more than one only at a GPU's rate."""
-        return min(self.settings.cores, 4) if self.hardware.gpus else 1
-
     def __enter__(self) -> Self:
         return self
 

@@ -16,12 +16,14 @@ class Staffing:
     workers: int
     """Processes that scale, finish and encode. With none, threads do that."""
     batch_samples: int
+    writers: int = 1
+    """Threads that compress a file, of which only a GPU's rate needs several."""
 
     @classmethod
     def of(cls, cores: int, on_gpu: bool) -> Self:
         """Threads, which take turns at Python, keep up with a few cores but not with a GPU."""
         if on_gpu:
             workers = min(cores, MOST_WORKERS) if cores > 1 else 0
-            return cls(min(1 + cores // 4, MOST_READERS), workers, LARGEST_BATCH)
+            return cls(min(1 + cores // 4, MOST_READERS), workers, LARGEST_BATCH, min(cores, 4))
         readers, workers = min(1 + cores // 32, MOST_READERS), min(cores // 8, MOST_WORKERS)
         return cls(readers, workers, min(CPU_BATCH * cores, LARGEST_BATCH))

@@ -64,7 +64,7 @@ class Job:
         return kind(self.records, header, self.min_qscore, bool(caller.finisher.kits), compress)
 
     def packing(self, caller: Basecaller) -> Packing:
-        return Packing(self.records, caller.finisher.contigs, caller.writer_threads)
+        return Packing(self.records, caller.finisher.contigs, caller.staffing.writers)
 
 
 @dataclass(frozen=True)

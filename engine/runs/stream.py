@@ -73,7 +73,7 @@ def call_to_stream(
             table = stack.enter_context(draft.open("wb"))
             table.write(summary_header(encoder.barcoded, bool(encoder.header.contigs)).encode())
         if job.records.kind == "cram":
-            file = stack.enter_context(as_cram(file, caller.writer_threads))
+            file = stack.enter_context(as_cram(file, caller.staffing.writers))
         tally = Tally(hooks.on_progress, total_size(parts))
         file.write(encoder.framed(encoder.opening(groups)))
         for batch, called in outcomes:

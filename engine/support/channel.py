@@ -1,5 +1,6 @@
 """Sends objects between processes, and signal without copying it."""
 
+import copyreg
 import io
 import mmap
 import os
@@ -8,6 +9,7 @@ import socket
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,7 +18,7 @@ from numpy.typing import NDArray
 
 SHARED_SAMPLES = 100_000
 """Less signal is quicker to copy."""
-SMALL_ARRAY_BYTES, COUNT_BYTES = 50_000, 8
+SMALL_ARRAY_BYTES, COUNT_BYTES = 10_000, 8
 
 
 class SharedSignal:
@@ -42,41 +44,34 @@ class SharedSignal:
         return np.frombuffer(mmap.mmap(self.descriptor, 0, prot=mmap.PROT_READ), np.int16)
 
 
-class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, arrays: list[memoryview]) -> None:
-        def is_small(buffer: pickle.PickleBuffer) -> bool:
-            # Large arrays go beside the pickle, since copying them into it would hold the GIL.
-            if not (small := buffer.raw().nbytes < SMALL_ARRAY_BYTES):
-                arrays.append(buffer.raw())
-            return small
-
-        super().__init__(file, 5, buffer_callback=is_small)
-        self.descriptors: list[int] = []
-
-    def reducer_override(self, obj: Any) -> Any:
-        if not isinstance(obj, SharedSignal):
-            return NotImplemented
-        self.descriptors.append(obj.descriptor)
-        return SharedSignal, (len(self.descriptors) - 1,)
+_arrived: ContextVar[list[SharedSignal]] = ContextVar("arrived")
+"""What came with the message that this thread is unpickling."""
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: Any, arrays: list[Any], shared: list[SharedSignal]) -> None:
-        super().__init__(io.BytesIO(data), buffers=arrays)
-        self._shared = shared
-
-    def find_class(self, module_name: str, global_name: str) -> Any:
-        found = super().find_class(module_name, global_name)
-        return self._shared.__getitem__ if found is SharedSignal else found
+def _arrival(number: int) -> SharedSignal:
+    return _arrived.get()[number]
 
 
 def send(connection: socket.socket, message: object) -> None:
     """The number of pieces with any shared signal, then their sizes, then the pieces."""
-    pickler = _Pickler(data := io.BytesIO(), arrays := [])
+    arrays, descriptors = [], []
+
+    def is_small(buffer: pickle.PickleBuffer) -> bool:
+        # Large arrays go beside the pickle: copying them into it would double the time of the GIL.
+        if not (small := buffer.raw().nbytes < SMALL_ARRAY_BYTES):
+            arrays.append(buffer.raw())
+        return small
+
+    def share(signal: SharedSignal) -> tuple[Any, ...]:
+        descriptors.append(signal.descriptor)
+        return _arrival, (len(descriptors) - 1,)
+
+    pickler = pickle.Pickler(data := io.BytesIO(), 5, buffer_callback=is_small)
+    pickler.dispatch_table = {**copyreg.dispatch_table, SharedSignal: share}
     pickler.dump(message)
     pieces = [data.getbuffer(), *arrays]
     head = np.array([len(pieces), *map(len, pieces)], np.int64)
-    socket.send_fds(connection, [head[:1].data], pickler.descriptors)
+    socket.send_fds(connection, [head[:1].data], descriptors)
     for piece in (head[1:].data, *pieces):
         connection.sendall(piece)
 
@@ -100,4 +95,8 @@ def receive(connection: socket.socket) -> Any:
         raise EOFError
     sizes = _piece(connection, COUNT_BYTES * np.frombuffer(head, np.int64)[0]).view(np.int64)
     data, *arrays = (_piece(connection, size) for size in sizes.tolist())
-    return _Unpickler(data, arrays, shared).load()
+    token = _arrived.set(shared)
+    try:
+        return pickle.loads(data.data, buffers=arrays)
+    finally:
+        _arrived.reset(token)
