@@ -1,8 +1,11 @@
 """Decodes a batch's posteriors as they come, without holding up the slot that gives them."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,16 +43,33 @@ class Decoder:
         """Returns once it has taken all the pieces. Unless it raises, it will settle `result`."""
         shape = (len(frames), self._frames)
         decoded = Decoded(np.zeros(shape, np.uint8), np.zeros(shape, np.uint8))
-        first, pending = 0, []
+        first, pending = 0, deque[Future[None]]()
         for piece in pieces:
             if len(piece) == 1:  # From a CPU's slot, whose core has it in its cache.
                 self._decode(piece, frames, decoded, first)
             else:
-                for row in range(0, len(piece), PIECE_WINDOWS):
-                    arguments = piece[row : row + PIECE_WINDOWS], frames, decoded, first + row
-                    pending.append(self._pool.submit(self._decode, *arguments))
+                tasks = deque(
+                    partial(
+                        self._decode, piece[row : row + PIECE_WINDOWS], frames, decoded, first + row
+                    )
+                    for row in range(0, len(piece), PIECE_WINDOWS)
+                )
+                pending.append(self._pool.submit(self._work_through, tasks, pending))
             first += len(piece)
         _settle_after(pending, result, decoded)
+
+    def _work_through(self, tasks: deque[Callable[[], None]], pending: deque[Future[None]]) -> None:
+        """Asks for one more thread, which if it comes in time does the same. A future for every
+        task would hold up the slot, and take much of the GIL when all threads are busy anyway."""
+        if len(tasks) > 1:
+            with suppress(RuntimeError):  # The pool is closing.
+                pending.append(self._pool.submit(self._work_through, tasks, pending))
+        while True:
+            try:
+                task = tasks.popleft()
+            except IndexError:
+                return
+            task()
 
     def _decode(
         self, posterior: Posterior, frames: NDArray[np.int32], decoded: Decoded, first: int
@@ -62,12 +82,12 @@ class Decoder:
         look_up_qualities(errors, frames[rows], self._qualities, decoded.qualities[rows])
 
 
-def _settle_after(pending: list[Future[None]], result: Future[Decoded], decoded: Decoded) -> None:
-    while pending and pending[-1].done():
-        if error := pending.pop().exception():
+def _settle_after(pending: deque[Future[None]], result: Future[Decoded], decoded: Decoded) -> None:
+    while pending and pending[0].done():
+        if error := pending.popleft().exception():
             result.set_exception(error)
             return
     if pending:
-        pending[-1].add_done_callback(lambda _: _settle_after(pending, result, decoded))
+        pending[0].add_done_callback(lambda _: _settle_after(pending, result, decoded))
     else:
         result.set_result(decoded)
