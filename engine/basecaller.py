@@ -203,13 +203,16 @@ class Basecaller:
         self._check_usable(cancel)
         host = Host(self.models, self.finisher, encode or AsCalls(), self._scalers)
         with ExitStack() as stack:
-            submit, depth = partial(self._on_thread, host), 2 * self.settings.cores
+            submit = on_thread = partial(self._on_thread, host)
+            depth = 2 * self.settings.cores
             # Each process would need a copy of a reference's index. Aligning frees the GIL anyway.
             if encode and self.staffing.workers and not self.finisher.reference:
                 workers = stack.enter_context(Workers(host, self.staffing.workers))
                 submit, depth = workers.submit, 2 * workers.count
                 workers.warm()
-            pipeline = Pipeline(self._route, submit, depth, vet=not self.settings.force_model)
+            pipeline = Pipeline(
+                self._route, submit, depth, not self.settings.force_model, on_thread
+            )
             yield Batch(), Called()
             try:
                 for batch, called in stack.enter_context(closing(pipeline.run(batches))):

@@ -13,6 +13,7 @@ from ..backends.scheduler import Scheduler
 from ..decode.decoder import Decoded
 from ..readers.batch import Batch, Reads
 from ..signal.cutting import Cuts
+from ..signal.rescaling import LONGEST_READ
 from ..signal.windows import Windows
 from .host import Called, Host, Prepared
 
@@ -64,7 +65,15 @@ class _Job:
 class Pipeline:
     """One pass over some input. Each of the host's two steps has up to `depth` batches in hand."""
 
-    def __init__(self, route: Route, submit: Submit, depth: int, vet: bool = False) -> None:
+    def __init__(
+        self,
+        route: Route,
+        submit: Submit,
+        depth: int,
+        vet: bool = False,
+        on_thread: Submit | None = None,
+    ) -> None:
+        self._on_thread = on_thread or submit
         self._route, self._submit, self._host_depth, self._vet = route, submit, depth, vet
         self._preparing: deque[_Job] = deque()
         self._filling = _Load()
@@ -81,7 +90,7 @@ class Pipeline:
                 self._preparing.append(job := _Job(batch))
                 if batch.reads and (routed := self._route(batch)):
                     job.number, job.scheduler = routed
-                    job.prepared = self._submit(Host.prepare, batch.reads, job.number)
+                    job.prepared = self._prepare(batch.reads, job.number)
                 yield from self._load(self._host_depth)
                 yield from self._collect(self._device_depth, self._host_depth)
             yield from self._load(0)
@@ -96,6 +105,12 @@ class Pipeline:
             for future in [*waiting, *(load.decoded for load in self._scoring)]:
                 if future:
                     future.cancel()
+
+    def _prepare(self, reads: Reads, number: int) -> Future[Prepared]:
+        # Long reads scale so quickly, and without the GIL, that a worker process would spend a
+        # third as long again on mapping their signal, which this process must map anyway.
+        is_long = reads.lengths.mean() > LONGEST_READ
+        return (self._on_thread if is_long else self._submit)(Host.prepare, reads, number)
 
     def _load(self, depth: int) -> Iterator[Outcome]:
         """Puts the windows of prepared batches into loads."""

@@ -31,7 +31,8 @@ from .spools import Spools
 from .store import SIGHTINGS, ShardStore, ledger_line, sighting_lines
 
 COMMIT_SECONDS = 3.0
-COMMIT_BYTES = 8 << 20
+COMMIT_BYTES = 24 << 20
+"""Only a GPU gives that much between commits. With less, it would wait for the disk to sync."""
 
 
 def _covered(batch: Batch, part: Part) -> Iterator[Span]:
