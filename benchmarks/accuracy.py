@@ -1,4 +1,4 @@
-"""A model on the test reads: identity, calibration, precision, consensus, seams and short reads.
+"""A model on the test reads: identity, qualities, homopolymers, precision, seams and short reads.
 
 python benchmarks/accuracy.py [MODEL]
 """
@@ -95,7 +95,7 @@ def main(name: str | Path) -> None:
         "consensus": {"consensus": paths},
     }
     identities, seconds = defaultdict(list), defaultdict(float)
-    seams, short = np.zeros((2, 2)), np.zeros(3)
+    seams, short, runs = np.zeros((2, 2)), np.zeros(3), defaultdict(lambda: np.zeros(3))
     for test_set, path in TEST_SETS.items():
         reads, aligner = list(open_reads(path)), load_aligner(REFERENCES / f"{test_set}.fa.gz")
         for variant, options in variants.items():
@@ -109,10 +109,18 @@ def main(name: str | Path) -> None:
                     show(
                         f"{test_set}: qscore away from real", abs(result.qscore_offset or 0), most=1
                     )
+                    for row in result.by_homopolymer:
+                        shares = np.array([1, row["short"], row["long"]])
+                        runs[min(row["length"], 7)] += row["runs"] * shares
                     seams += seam_errors(calls, aligner, caller.models[0])
                     short += short_read_errors(caller, reads, calls, aligner)
     mean, full, half, other = (float(np.mean(found)) for found in identities.values())
-    show("mean identity", mean, "%", least=92.1 if name == "hac" else 90.5)
+    show("mean identity", mean, "%", least=92.7 if name == "hac" else 90.5)
+    for length, title in ((5, "5"), (6, "6"), (7, "7 or more")):
+        count, *sums = runs[length]
+        for side, total in zip(("short", "long"), sums, strict=True):
+            most = 45 if name == "hac" else None
+            show(f"of {count:.0f} runs of {title}, called {side}", total / count, "%", most=most)
     show("mean identity with --precision fp32", full, "%")
     show("FP16 away from FP32", abs(full - half), "points", most=0.1)
     show(f"mean identity with --consensus {paths}", other, "%")

@@ -1,9 +1,11 @@
-"""Labelling speed and memory, safe fine-tuning, and what the simulator is worth.
+"""The speed of labelling and of training, safe fine-tuning, and what the simulator is worth.
 
-python benchmarks/retraining.py [labelling] [fine_tuning] [simulator]
+python benchmarks/retraining.py [labelling] [step] [fine_tuning] [simulator]
 """
 
 import sys
+import time
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import UUID
@@ -13,6 +15,8 @@ from accuracy import score
 from catcaller.analysis.call_files import read_calls
 from catcaller.engine import Basecaller, open_reads
 from catcaller.engine.finish.align import load_aligner
+from catcaller.training.fit.recipe import Recipe
+from catcaller.training.train import train
 from common import (
     CATCALLER,
     DATA,
@@ -87,6 +91,26 @@ def labelling(scratch: Path) -> None:
     )
 
 
+def step(scratch: Path) -> None:
+    """Whole steps on one thread, by CPU time, once any compiling is over."""
+    timed(prepare("yeast", scratch / "yeast", "--calls", TRAIN / "yeast.calls.fa.gz"))
+    for preset, precision in product(("fast", "hac"), ("mixed", "fp32")):
+        clock: list[float] = []
+        state = train(
+            [scratch / "yeast"],
+            scratch / f"{preset}_{precision}",
+            init=preset,
+            threads=1,
+            on_progress=lambda _, clock=clock: clock.append(time.process_time()),
+            **{"steps": 10, "window_frames": 256, "replay": 0, "validation_windows": 1},
+            precision=precision,
+            compile=True,
+        )
+        recipe = Recipe.from_dict(state.recipe)
+        rate = recipe.batch * recipe.window / np.median(np.diff(clock))
+        show(f"training {preset}, {precision}", rate, "samples a CPU-second")
+
+
 def fine_tuning(scratch: Path) -> None:
     timed(prepare("yeast", scratch / "yeast"))
     tuned = trained_identity([scratch / "yeast"], scratch / "run", "--init", "fast", "--steps", 200)
@@ -144,7 +168,7 @@ def simulator(scratch: Path) -> None:
 
 if __name__ == "__main__":
     require_data()
-    for benchmark in (labelling, fine_tuning, simulator):
+    for benchmark in (labelling, step, fine_tuning, simulator):
         if benchmark.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             with TemporaryDirectory() as folder:
                 benchmark(Path(folder))

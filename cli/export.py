@@ -18,8 +18,8 @@ def export(
         str | None, Option(help="As read groups will show it, such as my_model@v1.0.0.")
     ] = None,
     dataset: Annotated[
-        Path | None,
-        Option(help="A dataset or signal model to check against, not the run's own windows."),
+        list[Path] | None,
+        Option(help="A dataset or signal model to use in place of the run's windows. Repeatable."),
     ] = None,
     rescaler_data: Annotated[
         list[Path] | None,

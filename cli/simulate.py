@@ -48,9 +48,6 @@ def simulate(
             min=0, metavar="N", help="Write a labelled dataset of this many samples, not reads."
         ),
     ] = 0,
-    long_runs: Annotated[
-        bool, Option("--long-runs", help="Make random sequence rich in long homopolymers.")
-    ] = False,
     seed: Annotated[
         int, Option(min=0, metavar="N", help="The same seed gives the same signal.")
     ] = 0,
@@ -72,8 +69,6 @@ def simulate(
     elif dataset_samples:
         written = "a simulated dataset"
         options.refuse_unused(context, "on a dataset, whose sequence is random", *of_reads)
-    if reference:
-        options.refuse_unused(context, "on a reference's sequence", "long_runs")
     if stored := any(map(Path.is_file, sources or ())):
         options.refuse_unused(context, "on a signal model, which has its levels", "pore_table")
     if stored or not sources:
@@ -88,7 +83,6 @@ def simulate(
             reads=reads,
             length=length,
             dataset_samples=dataset_samples,
-            long_runs=long_runs,
             seed=seed,
             steps=steps,
             threads=threads,

@@ -25,17 +25,17 @@ def export_own(
     precision: str,
     name: str | None,
     tier: str,
-    dataset: Path | None,
+    datasets: Sequence[Path],
     rescaler_data: Sequence[Path],
 ) -> Exported:
     loaded = load_source(source)
     config = loaded.network.config
-    if dataset is None and loaded.folder and (loaded.folder / SIGNAL_MODEL).exists():
+    if not datasets and loaded.folder and (loaded.folder / SIGNAL_MODEL).exists():
         logger.info("checking against simulated reads; give --dataset to use real ones")
-        dataset = loaded.folder / SIGNAL_MODEL
-    if dataset:
+        datasets = [loaded.folder / SIGNAL_MODEL]
+    if datasets:
         recipe = Recipe(config, window_frames=loaded.trained_frames)
-        corpus = Corpus([dataset], recipe)
+        corpus = Corpus(datasets, recipe)
         batch = corpus.validation_batch()
         if corpus.real_datasets:
             loaded = replace(loaded, around_runs=windows_around_runs(corpus, recipe))

@@ -22,10 +22,11 @@ def export(
     precision: str = "fp32",
     name: str | None = None,
     tier: str = "custom",
-    dataset: Path | None = None,
+    dataset: Path | Sequence[Path] | None = None,
     rescaler_data: Sequence[Path] = (),
 ) -> Exported:
-    """`dataset` gives the windows to check on, and `rescaler_data` the reads to fit a rescaler."""
+    """`dataset` gives the windows to check on and to fit homopolymers' lengths to, and
+    `rescaler_data` the reads to fit a rescaler."""
     if precision not in ("fp32", "fp16"):
         raise UsageError("the precision is fp32 or fp16; a CPU runs either in INT8 by itself")
     if ont := _ont_source(Path(source)):
@@ -36,4 +37,5 @@ def export(
         return export_ont(ont, output, precision, name)
     from .own import export_own  # With PyTorch, which a Dorado model does without.
 
-    return export_own(source, output, precision, name, tier, dataset, rescaler_data)
+    datasets = [dataset] if isinstance(dataset, Path) else dataset or []
+    return export_own(source, output, precision, name, tier, datasets, rescaler_data)

@@ -15,6 +15,8 @@ SHORTEST_SIZED_RUN = SHORTEST_RUN
 cdef float FAVOUR = 1.6
 # A run one base under the shortest gains that base at this chance. At a half, votes lose some.
 cdef float ENOUGH_CHANCE = 0.35
+# A lengthened run is wrong more often than not, and any of its bases may be the one too many.
+cdef float LENGTHENED_ERROR = 0.3
 
 cdef struct Run:
     int base, first, end  # the frames from its first base to the next run's
@@ -112,6 +114,8 @@ cdef void _size_runs(
                 extension = _extension(posterior, frames, states, run)
                 wanted = shortest + max(<int>((extension - rule[0]) / rule[1 + run.base]), 0)
                 _resize(posterior, states, run, wanted - length, bases, errors)
+                for frame in range(run.first, run.end if wanted > length else 0):
+                    errors[frame] = max(errors[frame], LENGTHENED_ERROR)
             else:
                 errors[run.first] = _extension(posterior, frames, states, run)
         length = length * (bases[emitted[n]] == last) + 1

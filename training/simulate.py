@@ -30,7 +30,6 @@ def simulate(
     reads: int = 100,
     length: int = 3000,
     dataset_samples: float = 0,
-    long_runs: bool = False,
     seed: int = 0,
     steps: int = 3000,
     threads: int = 0,
@@ -66,8 +65,6 @@ def simulate(
                 f"{wanted.pore}'s: give that pore's --pore-table, datasets or signal model"
             )
         model = model.retimed(replace(wanted, molecule=model.suitability.molecule))
-    if long_runs:
-        model = model.with_long_runs()
     if output.suffix == ".npz":
         model.save(output)
     elif dataset_samples:

@@ -12,6 +12,10 @@
 #     six, and trained on in two parts, each with a schedule of its own.
 #   - `hac` was grown from that `fast` after 2,354 more steps with a CRF history of 4.
 #   - Their later labels were re-squiggled against levels fitted to the reads, not the table's.
+#
+# On a GPU, give more simulated signal and larger steps. These settings have not run on one:
+#
+#   SIMULATED_SAMPLES=2e9 train_r9.sh DATA WORK --batch 512 --minutes 30
 set -euo pipefail
 data=$1 work=$2 recipes=$(dirname "$0")
 options=("${@:3}") table=$data/pores/r9.4_6mer.tsv
@@ -39,12 +43,13 @@ train() {
 name=dna_r9.4.1_catcaller
 
 train fast
-catcaller export "$work/fast_run" --tier fast --name "${name}_fast@v1.0.0" "${long_reads[@]}" \
-  -o "$work/fast"
-cp "$work/signal_model.npz" "$work/fast/"
+catcaller export "$work/fast_run" "${long_reads[@]}" -o "$work/first"
+cp "$work/signal_model.npz" "$work/first/"
 
 # A model inherits the rescaler and the signal model of the one that it starts from.
-train hac_grow --init "$work/fast"
+train hac_grow --init "$work/first"
 catcaller export "$work/hac_grow_run" -o "$work/hac_grow"
 train hac --init "$work/hac_grow"
 catcaller export "$work/hac_run" --tier hac --name "${name}_hac@v1.0.0" -o "$work/hac"
+train fast_taught --init "$work/first" --teacher "$work/hac"
+catcaller export "$work/fast_taught_run" --tier fast --name "${name}_fast@v1.0.0" -o "$work/fast"

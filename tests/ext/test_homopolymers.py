@@ -81,6 +81,13 @@ def test_a_rule_changes_only_the_runs_length(form, lengths, rule, plain, sized):
     assert called(posterior, rule) == f"CGTCGT{'A' * sized}CGTCGT"
 
 
+def test_a_lengthened_runs_bases_are_all_in_doubt():
+    posterior = posterior_of_paths(4, run_of("A", {5: 1}))
+    frames = np.array([posterior.shape[1]], np.int32)
+    bases, errors = beam_search(posterior, frames, run_lengths=RunLengths(0, (0.4,) * 4))
+    assert errors[bases == 1].min() >= 0.3 > errors[bases > 1].max()
+
+
 def test_a_very_long_run_keeps_its_length():
     posterior = posterior_of_paths(4, {"CGTCGT" + "A." * 3000 + "CGTCGT": 1})
     assert longest_run(called(posterior, EVEN)) == pytest.approx(3000, abs=1)

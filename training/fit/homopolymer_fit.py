@@ -14,13 +14,13 @@ from ..data.dataset import Dataset
 from .recipe import Recipe
 from .validation import aligned
 
-FIRST_SHORT_SHARE, SHORT_SHARE = 0.31, 0.38
+FIRST_SHORT_SHARE, SHORT_SHARE = 0.29, 0.37
 """Of the runs of 5, and of each greater length, so many are called short. A vote among reads needs
 under a half, and each run that is saved from being short makes more of the commoner ones long."""
-LENGTHS = range(5, 11)
-WINDOW_FRAMES, WINDOWS_A_LENGTH = 192, 600
-ENOUGH_HELD_OUT, FEWEST_RUNS = 200, 50
-MAX_STRETCHES = 10_000
+LENGTHS = range(5, 10)
+WINDOW_FRAMES, WINDOWS_A_LENGTH = 192, 400
+FEWEST_RUNS = 50
+MOST_STRETCHES = 10_000
 """Of a dataset, so many are searched for runs."""
 PRIOR_RUNS = 20
 """A base's step is drawn towards that of all bases, as strongly as by this many runs."""
@@ -31,38 +31,36 @@ Windows = tuple[Floats, list[str]]
 """Signal and its sequence. A `|` marks the start of the run that each window is around."""
 
 
-def _places(dataset: Dataset, held_out: NDArray[np.bool_], samples: int) -> NDArray[np.int64]:
-    """For each long run with room for a window: its length, first base and first sample."""
-    found = [np.empty((0, 3), np.int64)]
-    for stretch in np.flatnonzero(held_out):
+def _places(dataset: Dataset, fraction: float, samples: int) -> NDArray[np.int64]:
+    """For each long run with room for a window: whether it is trained on, its length, its first
+    base, and the window's first sample."""
+    found, trained = [np.empty((0, 4), np.int64)], ~dataset.held_out(fraction)
+    for stretch in np.argsort(trained, stable=True)[:MOST_STRETCHES]:
         first, end = dataset.base_bounds[stretch : stretch + 2]
         starts, lengths = runs_of(dataset.bases[first:end])
         long = (lengths >= LENGTHS.start) & (lengths < LENGTHS.stop)
         starts, lengths = starts[long] + first, lengths[long]
         sample = dataset.starts[starts + lengths // 2] - samples // 2
         low, high = dataset.sample_bounds[stretch : stretch + 2]
-        found.append(np.c_[lengths, starts, sample][(low <= sample) & (sample + samples <= high)])
-        if len(found) > MAX_STRETCHES:
-            break
+        places = np.c_[np.full(len(starts), trained[stretch]), lengths, starts, sample]
+        found.append(places[(low <= sample) & (sample + samples <= high)])
     return np.concatenate(found)
 
 
 def windows_around_runs(corpus: Corpus, recipe: Recipe) -> Windows:
-    """From held-out reads, or from all if those have too few. A network that has learned a read
-    needs less correction on it, so those err towards the network's own lengths."""
-    config, places = recipe.network, np.empty((0, 4), np.int64)
+    """Held-out runs come first, but the longest are too rare there. A network needs a little less
+    correction on reads that it has learned, so those err towards its own lengths."""
+    config, samples = recipe.network, recipe.window
     datasets = corpus.real_datasets if config.head == "crf" else []
-    samples = recipe.window
     if config.span:
         samples = min(samples, -(-WINDOW_FRAMES // config.span) * config.length_step)
-    for share in (recipe.validation_fraction, 1.0):
-        if len(places) < ENOUGH_HELD_OUT and datasets:
-            parts = [_places(data, data.held_out(share), samples) for data in datasets]
-            places = np.c_[np.concatenate(parts), np.arange(len(parts)).repeat([*map(len, parts)])]
-    places = np.random.default_rng(0).permutation(places)
+    parts = [_places(data, recipe.validation_fraction, samples) for data in datasets]
+    numbered = (np.c_[part, np.full(len(part), number)] for number, part in enumerate(parts))
+    places = np.random.default_rng(0).permutation(np.vstack([np.empty((0, 5), int), *numbered]))
+    places = places[places[:, 0].argsort(stable=True)]
     signals, labels = [np.empty((0, samples), np.float32)], []
     for length in LENGTHS:
-        for _, base, sample, number in places[places[:, 0] == length][:WINDOWS_A_LENGTH]:
+        for *_, base, sample, number in places[places[:, 1] == length][:WINDOWS_A_LENGTH]:
             data = datasets[number]
             first, end = np.searchsorted(data.starts, (sample, sample + samples))
             signals.append(data.signal[None, sample : sample + samples] / np.float32(data.unit))
@@ -91,9 +89,8 @@ def _observe(posterior: Posterior, label: str, paths: int) -> tuple[int, int, fl
 
 def rule_for(bases: NDArray[np.int64], beyond: NDArray[np.int64], extensions: Floats) -> RunLengths:
     """A quantile regression of the runs' extensions on their lengths, with a slope by base."""
-    # Each length counts by the root of its number, or the rare long ones would not be heard.
-    weights = np.bincount(beyond)[beyond] ** -0.5
-    weights /= weights.mean()
+    # Longer runs are rarer, and would otherwise pull hardest on the slope.
+    weights = 1 / beyond
     membership = (bases[:, None] == np.arange(4)) + PRIOR_RUNS / len(bases)
     shares, losses = np.where(beyond == 1, FIRST_SHORT_SHARE, SHORT_SHARE), []
     for offset in OFFSETS:

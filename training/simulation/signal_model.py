@@ -111,16 +111,6 @@ class SignalModel:
     def levels_of(self, bases: NDArray[np.uint8]) -> Floats:
         return sum_terms(self.level, bases)
 
-    def with_long_runs(self) -> "SignalModel":
-        """With sequence in which a homopolymer of 3 or more is as likely to go on as to end."""
-        next_base, contexts = self.next_base.copy(), np.arange(4**SEQUENCE_ORDER)
-        for base in range(4):
-            in_run = contexts % 4**3 == base * 0b010101
-            others = next_base[:, in_run] * (np.arange(4) != base)
-            next_base[:, in_run] = others / others.sum(2, keepdims=True) / 2
-            next_base[:, in_run, base] = 0.5
-        return replace(self, next_base=next_base)
-
     def retimed(self, suitability: Suitability) -> "SignalModel":
         """For the same pore at another sample rate or speed."""
         old, rate = self.suitability, suitability.sample_rates[0]

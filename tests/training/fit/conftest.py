@@ -1,10 +1,18 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
-from catcaller.training.simulate import simulate
+from catcaller.training.simulation.signal_model import SEQUENCE_ORDER, SignalModel
+from catcaller.training.simulation.writing import write_simulated_dataset
 
 
 @pytest.fixture(scope="session")
-def simulated(tmp_path_factory):
+def simulated(model, tmp_path_factory):
     """A small R9.4.1 dataset, rich in homopolymers."""
     folder = tmp_path_factory.mktemp("r9") / "data"
-    simulate([], folder, dataset_samples=100_000, long_runs=True)
+    repeats = np.arange(4**SEQUENCE_ORDER)[None, :, None] % 4 == np.arange(4)
+    next_base = np.where(repeats, 0.46, 0.18).astype(np.float32)
+    shipped = SignalModel.load(model.path / "signal_model.npz")
+    rich = replace(shipped, next_base=next_base.repeat(len(shipped.next_base), 0))
+    write_simulated_dataset(rich, folder, 100_000)
     return folder

@@ -39,8 +39,13 @@ def test_windows_are_centred_on_long_runs_and_held_out_ones_come_first(lab, monk
     assert np.mean([label.index("|") / len(label) for label in labels]) == pytest.approx(
         0.45, abs=0.05
     )
-    monkeypatch.setattr("catcaller.training.fit.homopolymer_fit.ENOUGH_HELD_OUT", 1)
-    assert set() < set(windows_around_runs(corpus, recipe)[1]) < set(labels)
+    monkeypatch.setattr("catcaller.training.fit.homopolymer_fit.WINDOWS_A_LENGTH", 5)
+    data = Dataset(lab / "data")
+    held_out = " ".join(decode(data[n].bases) for n in np.flatnonzero(data.held_out(0.2)))
+    assert not all(label.replace("|", "") in held_out for label in labels)
+    assert all(
+        label.replace("|", "") in held_out for label in windows_around_runs(corpus, recipe)[1][:5]
+    )
 
 
 def test_a_users_model_gets_a_rule_that_mends_its_bias(simulated, tmp_path):

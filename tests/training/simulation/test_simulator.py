@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from catcaller.analysis.call_files import read_calls
-from catcaller.analysis.homopolymers import runs_of
 from catcaller.engine import open_reads
 from catcaller.engine.models.chemistry import Suitability
 from catcaller.training.data.corpus import Corpus
@@ -120,11 +119,3 @@ def test_a_deep_amplicon_does_not_set_the_simulated_sequence(random):
     wide, deep = markov_chains([[Stretch(np.empty(0), b, np.empty(0))] for b in (genome, amplicon)])
     assert wide[0] == pytest.approx([0.35, 0.15, 0.15, 0.35], abs=0.04)
     assert np.abs(deep - wide).max() < 0.1
-
-
-def test_long_runs_halve_in_number_with_each_base(model):
-    signal_model = SignalModel.load(model.path / "signal_model.npz").with_long_runs()
-    simulator = make_simulator(signal_model, torch.device("cpu"))
-    bases = simulator.random_bases(200, 1000, torch.Generator().manual_seed(0))
-    counts = np.bincount(runs_of(bases.flatten().numpy())[1])
-    assert counts[4:8] / counts[3:7] == pytest.approx(0.5, abs=0.07)
