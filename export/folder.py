@@ -125,10 +125,10 @@ def check_kernel(model: Model, network: Network) -> FusedSlot | None:
 
 
 def _with_run_lengths(
-    source: Source, posterior: Callable[[NDArray[np.float32]], Posterior], paths: int
+    source: Source, posterior: Callable[[NDArray[np.float32]], Posterior], model: Model
 ) -> Source:
     assert source.around_runs
-    if fitted := fit_run_lengths(posterior, source.around_runs, paths):
+    if fitted := fit_run_lengths(posterior, source.around_runs, model):
         logger.info("fitted the lengths of homopolymers to %d runs", len(source.around_runs[1]))
     elif not source.run_lengths:
         logger.warning(
@@ -174,7 +174,7 @@ def export_model(
         if fused := check_kernel(model, network):
             paths["int8"] = fused.posterior
         if source.around_runs and model.head == "crf":
-            source = _with_run_lengths(source, [*paths.values()][-1], model.consensus)
+            source = _with_run_lengths(source, [*paths.values()][-1], model)
             (folder / DESCRIPTION).write_text(_description(source, name, tier, precision), "utf-8")
             model = Model.load(folder)
         identities = {

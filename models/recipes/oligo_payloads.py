@@ -15,22 +15,21 @@ import numpy as np
 from catcaller.analysis.sequence import decode
 from catcaller.engine.support.files import building_folder
 from catcaller.training.data.dataset import Dataset, Stretch, write_description, write_stretches
+from catcaller.training.data.labels import MIN_STRETCH_SAMPLES
 
 BEFORE, AFTER = "GTATAAGAGACAG", "CTGTCTCTTATAC"
-SOURCE_RATE = 5000
+SOURCE_RATE, PAYLOAD_BASES = 5000, 140
 FLANKS = {5000: 10, 4000: 20}
 """Adapter bases that are kept at each end, so that most payloads are longer than a window."""
 
 
-def payload(stretch: Stretch, flank: int) -> Stretch | None:
+def payload(stretch: Stretch, flank: int) -> Stretch:
     text = decode(stretch.bases)
     middle = len(text) // 2
     before = edlib.align(BEFORE, text[:middle], "HW", "locations", k=3)["locations"]
     after = edlib.align(AFTER, text[middle:], "HW", "locations", k=3)["locations"]
-    if not before:
-        return None
-    first = max(before[-1][1] + 1 - flank, 0)
     end = min(middle + after[0][0] + flank if after else len(text), len(text) - 1)
+    first = max(before[-1][1] + 1 - flank if before else end - PAYLOAD_BASES - 2 * flank, 0)
     starts = stretch.starts[first : end + 1]
     signal = stretch.signal[starts[0] : starts[-1]]
     return replace(
@@ -40,8 +39,8 @@ def payload(stretch: Stretch, flank: int) -> Stretch | None:
 
 def payloads(dataset: Dataset, rate: int) -> Iterator[Stretch]:
     for stretch in dataset:
-        if cut := payload(stretch, FLANKS[rate]):
-            share = rate / SOURCE_RATE
+        cut, share = payload(stretch, FLANKS[rate]), rate / SOURCE_RATE
+        if len(cut.signal) >= MIN_STRETCH_SAMPLES:
             signal = np.fft.irfft(np.fft.rfft(cut.signal), round(len(cut.signal) * share)) * share
             starts = np.rint(cut.starts * share).astype(np.int64)
             yield replace(cut, signal=signal, starts=starts)

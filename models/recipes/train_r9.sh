@@ -43,13 +43,12 @@ train() {
 name=dna_r9.4.1_catcaller
 
 train fast
-catcaller export "$work/fast_run" "${long_reads[@]}" -o "$work/first"
-cp "$work/signal_model.npz" "$work/first/"
+catcaller export "$work/fast_run" --tier fast --name "${name}_fast@v1.0.0" "${long_reads[@]}" \
+  -o "$work/fast"
+cp "$work/signal_model.npz" "$work/fast/"
 
 # A model inherits the rescaler and the signal model of the one that it starts from.
-train hac_grow --init "$work/first"
+train hac_grow --init "$work/fast"
 catcaller export "$work/hac_grow_run" -o "$work/hac_grow"
 train hac --init "$work/hac_grow"
 catcaller export "$work/hac_run" --tier hac --name "${name}_hac@v1.0.0" -o "$work/hac"
-train fast_taught --init "$work/first" --teacher "$work/hac"
-catcaller export "$work/fast_taught_run" --tier fast --name "${name}_fast@v1.0.0" -o "$work/fast"

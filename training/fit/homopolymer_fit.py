@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ...analysis.homopolymers import CalledRuns, runs_of
 from ...analysis.sequence import decode
 from ...engine.decode.search import Posterior, beam_search, run_extensions, shortest_sized_run
+from ...engine.models.description import Model
 from ...engine.models.homopolymers import RunLengths
 from ..data.corpus import Corpus
 from ..data.dataset import Dataset
@@ -17,6 +18,9 @@ from .validation import aligned
 FIRST_SHORT_SHARE, SHORT_SHARE = 0.29, 0.37
 """Of the runs of 5, and of each greater length, so many are called short. A vote among reads needs
 under a half, and each run that is saved from being short makes more of the commoner ones long."""
+SHORT_HISTORY_SHARE = 0.43
+"""In place of the second, for a CRF of under 4 bases. Its extensions are noisier, and the more a
+rule stretches them, the more it stretches their noise."""
 LENGTHS = range(5, 10)
 WINDOW_FRAMES, WINDOWS_A_LENGTH = 192, 400
 FEWEST_RUNS = 50
@@ -87,12 +91,14 @@ def _observe(posterior: Posterior, label: str, paths: int) -> tuple[int, int, fl
     return int(columns.reference[runs.starts[run]]), runs.lengths[run] - shortest, extension
 
 
-def rule_for(bases: NDArray[np.int64], beyond: NDArray[np.int64], extensions: Floats) -> RunLengths:
+def rule_for(
+    bases: NDArray[np.int64], beyond: NDArray[np.int64], extensions: Floats, short_share: float
+) -> RunLengths:
     """A quantile regression of the runs' extensions on their lengths, with a slope by base."""
     # Longer runs are rarer, and would otherwise pull hardest on the slope.
     weights = 1 / beyond
     membership = (bases[:, None] == np.arange(4)) + PRIOR_RUNS / len(bases)
-    shares, losses = np.where(beyond == 1, FIRST_SHORT_SHARE, SHORT_SHARE), []
+    shares, losses = np.where(beyond == 1, FIRST_SHORT_SHARE, short_share), []
     for offset in OFFSETS:
         excess = np.maximum(extensions, -1) - (offset + STEPS[:, None] * beyond)
         losses.append(excess * (shares - (excess < 0)) * weights @ membership)
@@ -102,11 +108,11 @@ def rule_for(bases: NDArray[np.int64], beyond: NDArray[np.int64], extensions: Fl
 
 
 def fit_run_lengths(
-    posterior_of: Callable[[Floats], Posterior], windows: Windows, paths: int
+    posterior_of: Callable[[Floats], Posterior], windows: Windows, model: Model
 ) -> RunLengths | None:
     """None, if there are too few runs, or the network misses too many for any rule to help."""
     observed = (
-        _observe(posterior_of(signal[None]), label, paths)
+        _observe(posterior_of(signal[None]), label, model.consensus)
         for signal, label in zip(*windows, strict=True)
     )
     if len(runs := [run for run in observed if run]) < FEWEST_RUNS:
@@ -114,4 +120,5 @@ def fit_run_lengths(
     bases, beyond, extensions = map(np.array, zip(*runs, strict=True))
     if np.isinf(extensions).mean() > 0.8 * FIRST_SHORT_SHARE:
         return None
-    return rule_for(bases, beyond, extensions)
+    share = SHORT_SHARE if model.network["history"] >= 4 else SHORT_HISTORY_SHARE
+    return rule_for(bases, beyond, extensions, share)

@@ -8,7 +8,7 @@ from catcaller.engine.models.catalogue import find_models, shipped_models
 
 def test_the_shipped_models_keep_the_digests_that_run_folders_know_them_by():
     digests = {model.name[-10:]: model.sha256[:12] for model in shipped_models()}
-    assert digests == {"ast@v0.2.1": "eb3d0f086cf7", "hac@v0.3.0": "ee28b8f1a2ee"}
+    assert digests == {"ast@v0.2.2": "56e195ab12fd", "hac@v0.3.1": "735936dbff14"}
 
 
 def test_a_used_model_is_small_to_pickle(model):

@@ -21,7 +21,7 @@ def test_the_rule_calls_the_chosen_share_short_for_every_base_and_length(random)
     bases, beyond = random.integers(4, size=6000), random.integers(1, 3, 6000)
     extensions = random.normal(0.2 + np.array([0.9, 0.5, 0.6, 0.7])[bases] * beyond, 0.4)
     extensions[::10] = -np.inf
-    rule = rule_for(bases, beyond, extensions)
+    rule = rule_for(bases, beyond, extensions, SHORT_SHARE)
     short = extensions < rule.offset + np.array(rule.steps)[bases] * beyond
     for length, share in enumerate((FIRST_SHORT_SHARE, SHORT_SHARE), 1):
         for base in range(4):
@@ -66,7 +66,7 @@ def test_a_users_model_gets_a_rule_that_mends_its_bias(simulated, tmp_path):
                 short += list((runs.called_lengths < runs.lengths)[runs.lengths >= 6])
         return np.mean(short)
 
-    assert 0.25 < share_called_short() < 0.48
+    assert 0.25 < share_called_short() < 0.5
     description = tmp_path / "model/model.toml"
     description.write_text(description.read_text().replace("[homopolymers]", "[unused]"))
     assert share_called_short() > 0.55
