@@ -90,7 +90,8 @@ def test_a_finished_run_opens_and_is_mended(tmp_path, caller, truths, caplog):
     run, inputs = stored_run(tmp_path, "finished"), [tmp_path / "reads", tmp_path / "again"]
     before, records = Manifest.load(run / "manifest.json"), folder_records(run)
     after = basecall_run(inputs, run, caller)
-    assert (after.status, folder_records(run), caplog.text) == ("complete", records, "")
+    assert (after.status, folder_records(run)) == ("complete", records)
+    assert all("no longer shipped" in message for message in caplog.messages)
     assert replace(after.counts, samples=0) == replace(before.counts, samples=0)
     min(run.glob("bam_pass/*")).unlink()
     assert basecall_run(inputs, run, caller).status == "complete"

@@ -205,7 +205,8 @@ def test_arrays_must_be_raw_signal(caller, long_signal):
         ("scores_per_frame = 320", "scores_per_frame = 80", "does not give"),
         ("stride = 5", "stride = 0", "not a model folder"),
         ('scaling = "quantile"', "", "lacks"),
-        ("stride = 5", "consensus = -1\nstride = 5", "consensus is"),
+        ("consensus = 0", "consensus = -1", "consensus is"),
+        ("steps = [", "steps = [1,", "four steps"),
     ],
 )
 def test_a_bad_model_is_refused_on_load(model, tmp_path, old, new, message):
