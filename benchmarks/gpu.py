@@ -123,7 +123,7 @@ def show_search(model: Model) -> None:
         pieces = [piece.copy() for _ in range(2 if paths else 50)]
         began = time.thread_time()
         for each in pieces:
-            beam_search(each, frames, paths=paths)
+            beam_search(each, frames, paths=paths, run_lengths=model.run_lengths)
         millions = len(pieces) * len(scaled) / (time.thread_time() - began) / 1e6
         label = f"  the search, with a consensus of {paths}"
         show(label, millions, "million samples a CPU-second", least=None if paths else 70)

@@ -89,21 +89,20 @@ cdef inline void _resize(
             bases[chosen], errors[chosen] = (run.base + 1) * (growth > 0), 0.5 if growth > 0 else 1
 
 
-cdef void _size_runs(
+cdef inline void _size_runs(
     const form* posterior, int frames, int states, uint8_t* bases, float* errors,
-    const float* rule, int32_t* emitted,
+    const float* rule, const int32_t* emitted, int count,
 ) noexcept nogil:
-    """Without a rule, each long run's extension takes the place of its first base's error."""
+    """`emitted` has the frames of the `count` bases. Without a rule, each long run's extension
+    takes the place of its first base's error."""
     cdef int history = __builtin_ctz(states) // 2, shortest = max(SHORTEST_RUN, history)
-    cdef int frame, n, count = 0, length = 0, last = 0, wanted
+    cdef int frame, n, base, length = 0, last = 0, wanted
     cdef float extension
     cdef Run run
-    for frame in range(frames):
-        emitted[count] = frame
-        count += bases[frame] != 0
     # A run that reaches the window's end may go on beyond it, and is left as it is.
     for n in range(count):
-        if (length >= shortest - 1) & (bases[emitted[n]] != last):
+        base = bases[emitted[n]]
+        if length * (base != last) >= shortest - 1:
             run = Run(last - 1, emitted[n - length], emitted[n])
             if length < shortest:
                 if rule and ENOUGH_CHANCE < _chance_of_one_more(
@@ -118,33 +117,4 @@ cdef void _size_runs(
                     errors[frame] = max(errors[frame], LENGTHENED_ERROR)
             else:
                 errors[run.first] = _extension(posterior, frames, states, run)
-        length = length * (bases[emitted[n]] == last) + 1
-        last = bases[emitted[n]]
-
-
-def size_runs(
-    const element[:, :, ::1] posterior, const int32_t[::1] lengths, const float[::1] rule,
-    uint8_t[:, ::1] bases, float[:, ::1] errors,
-):
-    _check(posterior.shape[0], posterior.shape[1], lengths, bases, errors)
-    cdef int states = _count_states(posterior)
-    cdef const float* values = NULL
-    if rule is not None:
-        if rule.shape[0] != 5:
-            raise ValueError("a rule is an offset and four steps")
-        values = &rule[0]
-    cdef int32_t* emitted = <int32_t*>malloc((posterior.shape[1] + 1) * sizeof(int32_t))
-    if not emitted:
-        raise MemoryError
-    cdef Py_ssize_t i
-    with nogil:
-        for i in range(lengths.shape[0]):
-            if element is float:
-                _size_runs(
-                    &posterior[i, 0, 0], lengths[i], states, &bases[i, 0], &errors[i, 0], values,
-                    emitted)
-            else:
-                _size_runs(
-                    <const BestMoves*>&posterior[i, 0, 0], lengths[i], states, &bases[i, 0],
-                    &errors[i, 0], values, emitted)
-    free(emitted)
+        length, last = (length & -(base == last)) + 1, base

@@ -27,6 +27,7 @@ def search_crf(
     errors: NDArray[np.float32],
     steady: bool = False,
     paths: int = 0,
+    rule: NDArray[np.float32] | None = None,
 ) -> None:
     """The same, from what `crf.move_posterior` gives, or its best moves as bytes.
 
@@ -34,18 +35,15 @@ def search_crf(
     bases on which many sequences agree, and so makes fewer errors than the likeliest one does.
 
     With `paths`, which is rounded up to a multiple of 32, the call is then edited towards the
-    consensus of that many paths from the posterior.
+    consensus of that many paths from the posterior. Last, `rule` sizes its long homopolymers: it
+    has an offset, and each base's step.
     """
 
-def size_runs(
-    posterior: NDArray[np.float32] | NDArray[np.uint8],
-    lengths: NDArray[np.int32],
-    rule: NDArray[np.float32] | None,
-    bases: NDArray[np.uint8],
-    errors: NDArray[np.float32],
-) -> None:
-    """Edit the lengths of a CRF's long homopolymers by `rule`, an offset and each base's step.
-    Without one, write each such run's extension in `errors`, at the frame of its first base."""
+def measure_runs(
+    posterior: NDArray[np.float32] | NDArray[np.uint8], bases: NDArray[np.uint8]
+) -> NDArray[np.float32]:
+    """For one window, at the first frame of each homopolymer that a rule would size: its
+    extension, which is how many bases it should have beyond a state's."""
 
 def look_up_qualities(
     errors: NDArray[np.float32],

@@ -4,6 +4,8 @@ A prefix is a node of a trie, so equal prefixes merge exactly. Weights are plain
 probabilities, rescaled each frame.
 """
 
+import numpy as np
+
 from libc.math cimport exp, sqrtf
 from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
@@ -43,6 +45,7 @@ cdef struct Beam:
 
 include "posterior.pxi"
 include "consensus.pxi"
+include "homopolymers.pxi"
 
 
 cdef struct Search:
@@ -57,6 +60,7 @@ cdef struct Search:
     Paths paths
     Letter* letters
     float* table
+    const float* rule  # for the lengths of homopolymers, if any
     # A CRF's window, and where its results go.
     int frames
     uint8_t* bases
@@ -237,7 +241,7 @@ cdef void _search_ctc(
     errors[frames - 1] = 1 - probabilities[5 * (frames - 1) + bases[frames - 1]]
 
 
-cdef inline void _rate_bases(
+cdef inline int _rate_bases(
     const form* posterior, int frames, int states, int state,
     const uint8_t* bases, float* errors, int32_t* emitted,
 ) noexcept nogil:
@@ -262,6 +266,7 @@ cdef inline void _rate_bases(
         third, fourth = errors[emitted[n + 2]], errors[emitted[n + 3]]
         errors[emitted[n]] = <float>0.5 * min(min(first, second), min(third, fourth)) + (
             <float>0.0625 * (first + second + third + fourth))
+    return count
 
 
 cdef inline void _run_beams(
@@ -317,10 +322,12 @@ cdef inline void _begin_crf(Search* s, const form* posterior, int states) noexce
 
 cdef inline void _end_crf(Search* s, const form* posterior, int states) noexcept nogil:
     cdef int state = _trace(s, s.frames, s.bases)
-    _rate_bases(posterior, s.frames, states, state, s.bases, s.errors, s.emitted)
+    cdef int count = _rate_bases(posterior, s.frames, states, state, s.bases, s.errors, s.emitted)
     if s.paths.count:
         _seek_consensus(&s.paths, s.letters, s.table, posterior, s.frames, states, s.bases, s.errors)
-        _rate_bases(posterior, s.frames, states, state, s.bases, s.errors, s.emitted)
+        count = _rate_bases(posterior, s.frames, states, state, s.bases, s.errors, s.emitted)
+    if s.rule:
+        _size_runs(posterior, s.frames, states, s.bases, s.errors, s.rule, s.emitted + 1, count)
 
 
 cdef vectorised _search_crf(
@@ -423,21 +430,23 @@ cdef int _count_states(const element[:, :, ::1] posterior) except -1:
     return moves // 5
 
 
-include "homopolymers.pxi"
-
-
 def search_crf(
     const element[:, :, ::1] posterior, const int32_t[::1] lengths, int width, float cut,
     uint8_t[:, ::1] bases, float[:, ::1] errors, bint steady=False, int paths=0,
+    const float[::1] rule=None,
 ):
     _check(posterior.shape[0], posterior.shape[1], lengths, bases, errors)
     cdef int states = _count_states(posterior), moves = 5 * states
+    if rule is not None and rule.shape[0] != 5:
+        raise ValueError("a rule is an offset and four steps")
     cdef Py_ssize_t first = 0, frames = posterior.shape[1], windows = lengths.shape[0]
     cdef int i, count = min(windows, TOGETHER)
     cdef Search* searches[TOGETHER]
     spaces = [_Workspace(frames, width, cut, states, paths) for i in range(count)]
     for i in range(count):
         searches[i] = &(<_Workspace>spaces[i]).search
+        if rule is not None:
+            searches[i].rule = &rule[0]
     with nogil:
         while first < windows:
             count = min(windows - first, TOGETHER)
@@ -450,6 +459,22 @@ def search_crf(
                 _search_crf(
                     searches, count, <const BestMoves*>&posterior[first, 0, 0], frames, states, steady)
             first += count
+
+
+def measure_runs(const element[:, :, ::1] posterior, uint8_t[::1] bases):
+    cdef int states = _count_states(posterior), frames = bases.shape[0]
+    if posterior.shape[0] != 1 or posterior.shape[1] != frames:
+        raise ValueError("the bases are not those of this one window")
+    cdef float[::1] extensions = np.zeros(frames, np.float32)
+    cdef int32_t[::1] emitted = np.flatnonzero(bases).astype(np.int32)
+    cdef int count = emitted.shape[0]
+    if element is float:
+        _size_runs(&posterior[0, 0, 0], frames, states, &bases[0], &extensions[0], NULL, &emitted[0], count)
+    else:
+        _size_runs(
+            <const BestMoves*>&posterior[0, 0, 0], frames, states, &bases[0], &extensions[0], NULL,
+            &emitted[0], count)
+    return extensions.base
 
 
 def look_up_qualities(

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ext.crf import move_posterior
-from ...ext.search import SHORTEST_SIZED_RUN, search_crf, search_ctc, size_runs
+from ...ext.search import SHORTEST_SIZED_RUN, search_crf, search_ctc
 from ..models.homopolymers import RunLengths
 
 DEFAULT_BEAM = 3
@@ -43,22 +43,11 @@ def beam_search(
     if posterior.shape[2] == 5:
         search_ctc(np.asarray(posterior, np.float32), frames, width, BEAM_CUT, bases, errors)
     else:
-        search_crf(posterior, frames, width, BEAM_CUT, bases, errors, steady=True, paths=paths)
-        if run_lengths:
-            rule = np.array([run_lengths.offset, *run_lengths.steps], np.float32)
-            size_runs(posterior, frames, rule, bases, errors)
+        rule = run_lengths and np.array([run_lengths.offset, *run_lengths.steps], np.float32)
+        search_crf(posterior, frames, width, BEAM_CUT, bases, errors, True, paths, rule)
     return bases, errors
 
 
 def shortest_sized_run(scores_per_frame: int) -> int:
     """A shorter homopolymer keeps the length that the search gave it."""
     return max(SHORTEST_SIZED_RUN, (scores_per_frame // 5).bit_length() // 2)
-
-
-def run_extensions(
-    posterior: Posterior, frames: NDArray[np.int32], bases: NDArray[np.uint8]
-) -> NDArray[np.float32]:
-    """At the first frame of each sized run: how many bases it should have beyond a state's."""
-    extensions = np.zeros(bases.shape, np.float32)
-    size_runs(posterior, frames, None, bases, extensions)
-    return extensions

@@ -3,9 +3,10 @@ from itertools import groupby
 import numpy as np
 import pytest
 from catcaller.analysis.sequence import decode, encode
-from catcaller.engine.decode.search import beam_search, run_extensions
+from catcaller.engine.decode.search import beam_search
 from catcaller.engine.decode.sparse import best_moves
 from catcaller.engine.models.homopolymers import RunLengths
+from catcaller.ext.search import measure_runs
 
 FAVOUR = 1.6
 EVEN = RunLengths(-0.5, (1.0,) * 4)
@@ -56,9 +57,9 @@ def test_the_extension_is_the_favoured_mean_of_the_paths(form, history, base, ra
     posterior = form(posterior_of_paths(history, paths))
     bases = np.zeros((1, 24), np.uint8)
     bases[0, :21] = encode(f"{flank}{base * 9}{flank}") + 1
-    extensions = run_extensions(posterior, np.array([24], np.int32), bases)
+    extensions = measure_runs(posterior, bases[0])
     expected = np.average(lengths - history, weights=chances * FAVOUR**lengths)
-    assert extensions[0, 6] == pytest.approx(expected, abs=0.1 if form is best_moves else 0.01)
+    assert extensions[6] == pytest.approx(expected, abs=0.1 if form is best_moves else 0.01)
     assert np.count_nonzero(extensions) == 1
 
 

@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from ...analysis.homopolymers import CalledRuns, runs_of
 from ...analysis.sequence import decode
-from ...engine.decode.search import Posterior, beam_search, run_extensions, shortest_sized_run
+from ...engine.decode.search import Posterior, beam_search, shortest_sized_run
 from ...engine.models.description import Model
 from ...engine.models.homopolymers import RunLengths
+from ...ext.search import measure_runs
 from ..data.corpus import Corpus
 from ..data.dataset import Dataset
 from .recipe import Recipe
@@ -87,7 +88,7 @@ def _observe(posterior: Posterior, label: str, paths: int) -> tuple[int, int, fl
     # A run that was called too short to be sized is short under any rule.
     extension = -np.inf
     if runs.called_lengths[run] >= shortest:
-        extension = run_extensions(posterior, frames, bases)[0, called[runs.called_starts[run]]]
+        extension = measure_runs(posterior, bases[0])[called[runs.called_starts[run]]]
     return int(columns.reference[runs.starts[run]]), runs.lengths[run] - shortest, extension
 
 
