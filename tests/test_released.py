@@ -33,7 +33,7 @@ def test_a_dataset_trains_beside_new_sources_and_the_heavier_scaling_holds(model
     )
 
 
-@pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
+@pytest.mark.parametrize("version", ["0.1.0", "0.2.0", "0.3.0"])
 def test_a_training_run_resumes_and_exports(tmp_path, version):
     stored = RELEASED.with_name(version) / "run"
     run = shutil.copytree(stored, tmp_path / "run")
