@@ -89,7 +89,7 @@ def _observe(posterior: Posterior, label: str, paths: int) -> tuple[int, int, fl
     extension = -np.inf
     if runs.called_lengths[run] >= shortest:
         extension = measure_runs(posterior, bases[0])[called[runs.called_starts[run]]]
-    return int(columns.reference[runs.starts[run]]), runs.lengths[run] - shortest, extension
+    return int(columns.reference[runs.starts[run]]), runs.lengths[run] - shortest, float(extension)
 
 
 def rule_for(
