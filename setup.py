@@ -53,14 +53,17 @@ extensions = []
 for source in sorted(Path("ext").glob("*.pyx")):
     extensions += extension(source.stem, source, [])
 for name, flags in KERNELS.get(platform.machine(), {}).items():
-    # Only the source may fuse a multiply and an add, so that every build gives the same bits. A
-    # compiler may be too old for the sets after AVX2.
-    flags = [*flags, "-ffp-contract=off", "-fno-wrapv", "-funroll-loops", "-Wno-unused"]
-    extensions += extension(f"fused.{name}", Path("ext/fused/kernel.pyx"), flags, name != "avx2")
-if platform.machine() == "x86_64":
-    # Sums may be reordered, which lets the compiler vectorise them.
-    flags = [*AVX2, "-fassociative-math", "-fno-signed-zeros", "-fno-wrapv"]
-    extensions += extension("backprop.kernel", Path("ext/backprop/kernel.pyx"), flags)
+    # A compiler may be too old for the sets after AVX2.
+    flags, optional = [*flags, "-fno-wrapv"], name != "avx2"
+    # Only the source may fuse a multiply and an add, so that every build gives the same bits.
+    exact = [*flags, "-ffp-contract=off", "-funroll-loops", "-Wno-unused"]
+    extensions += extension(f"fused.{name}", Path("ext/fused/kernel.pyx"), exact, optional)
+    if name in ("avx2", "vnni512"):
+        # Sums may be reordered, which lets the compiler vectorise them.
+        loose = [*flags, "-fassociative-math", "-fno-signed-zeros"]
+        extensions += extension(
+            f"backprop.{name}", Path("ext/backprop/kernel.pyx"), loose, optional
+        )
 
 setup(
     packages=[

@@ -7,32 +7,37 @@ cdef inline Grid _part(
     return Grid(_at(whole, row, column), rows, columns, whole.stride)
 
 
+cdef enum:
+    ROWS = LANES // 2  # of a tile here. Each row takes a general register for its address.
+
+
 cdef inline void _product(Grid out, Grid left, bint left_transposed, Grid right) noexcept nogil:
-    cdef Floats[TALL][2] sums
+    cdef Floats[ROWS][PARTS] sums
     cdef Floats factor
     cdef Py_ssize_t row, column, inner, down, part
-    for row from 0 <= row < out.rows by TALL:
+    for row from 0 <= row < out.rows by ROWS:
         for column from 0 <= column < out.columns by WIDE:
-            for down in range(TALL):
-                sums[down][0] = sums[down][1] = floats_of(0)
+            for down in range(ROWS):
+                for part in range(PARTS):
+                    sums[down][part] = floats_of(0)
             for inner in range(right.rows):
-                for down in range(TALL):
+                for down in range(ROWS):
                     factor = floats_of(
                         _at(left, inner, row + down)[0] if left_transposed
                         else _at(left, row + down, inner)[0])
-                    for part in range(2):
+                    for part in range(PARTS):
                         sums[down][part] = multiply_add(
-                            factor, load(_at(right, inner, column + 8 * part)), sums[down][part])
-            for down in range(TALL):
-                for part in range(2):
-                    store(_at(out, row + down, column + 8 * part), sums[down][part])
+                            factor, load(_at(right, inner, column + LANES * part)), sums[down][part])
+            for down in range(ROWS):
+                for part in range(PARTS):
+                    store(_at(out, row + down, column + LANES * part), sums[down][part])
 
 
 cdef inline Grid _transposed(Grid values, float* room) noexcept nogil:
     cdef Py_ssize_t row, column, down
-    for row from 0 <= row < values.rows by TALL:
+    for row from 0 <= row < values.rows by 4:
         for column in range(values.columns):
-            for down in range(TALL):
+            for down in range(4):
                 room[column * values.rows + row + down] = _at(values, row + down, column)[0]
     return Grid(room, values.columns, values.rows, values.rows)
 
@@ -74,9 +79,9 @@ def attend(float[:, :] projected, const float[:, :, ::1] bias):
     cdef Grid rows = _grid(projected), square
     cdef Py_ssize_t heads = bias.shape[0], span = bias.shape[1], first, head, column, row
     cdef Py_ssize_t width = _head_width(rows, heads, span), channels = heads * width
-    results = [np.empty((rows.rows, heads * size), np.float32) for size in (width, span)]
+    results = [empty(rows.rows, heads * size) for size in (width, span)]
     cdef Grid mixed = _grid(results[0]), shares = _grid(results[1])
-    cdef float[::1] room = np.empty(span * width, np.float32)
+    cdef float[::1] room = empty(1, span * width)[0]
     with nogil:
         for first in range(rows.rows // span):
             first *= span
@@ -104,8 +109,8 @@ def attend_backward(
     cdef Py_ssize_t first, head, query, key, value, row
     cdef Grid given = _sized(gradient, rows.rows, channels)
     cdef Grid shares = _sized(saved_shares, rows.rows, heads * span)
-    result = np.empty((rows.rows, rows.columns), np.float32)
-    cdef float[::1] room = np.empty(span * (width + span), np.float32)
+    result = empty(rows.rows, rows.columns)
+    cdef float[::1] room = empty(1, span * (width + span))[0]
     cdef Grid out = _grid(result), scores = Grid(&room[span * width], span, span, span)
     with nogil:
         for first in range(rows.rows // span):

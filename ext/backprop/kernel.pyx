@@ -10,27 +10,7 @@ from libc.stdint cimport int32_t, uint32_t
 from libc.stdlib cimport free
 
 include "../vector.pxi"
-
-cdef extern from "immintrin.h" nogil:
-    ctypedef struct Floats "__m256":
-        pass
-    ctypedef struct Words "__m256i":
-        pass
-    Floats load "_mm256_loadu_ps"(const float*)
-    void store "_mm256_storeu_ps"(float*, Floats)
-    Floats floats_of "_mm256_set1_ps"(float)
-    Floats add "_mm256_add_ps"(Floats, Floats)
-    Floats multiply_add "_mm256_fmadd_ps"(Floats, Floats, Floats)
-    Floats to_floats "_mm256_cvtepi32_ps"(Words)
-    Words rounded "_mm256_cvtps_epi32"(Floats)
-    Words words_of "_mm256_set1_epi32"(int)
-    Words add_words "_mm256_add_epi32"(Words, Words)
-    Words pair_products "_mm256_madd_epi16"(Words, Words)
-    Words shifted_up "_mm256_slli_epi32"(Words, int)
-    Words blend_halves "_mm256_blend_epi16"(Words, Words, int)
-    Words narrowed "_mm256_packs_epi32"(Words, Words)
-    Words permute_quarters "_mm256_permute4x64_epi64"(Words, int)
-    void* aligned_memory "_mm_malloc"(size_t, size_t)
+include "vectors.pxi"
 
 cdef extern from *:
     """
@@ -38,10 +18,6 @@ cdef extern from *:
     static float EXP_LIMIT = 40;  /* For a constant, GCC would branch. */
     """
     const float ONE, EXP_LIMIT  # Cython's literals are doubles, which would halve the speed.
-
-cdef enum:
-    WIDE = 16  # The products' tiles are TALL rows of two vectors.
-    TALL = 4
 
 cdef struct Grid:
     float* first
@@ -62,6 +38,13 @@ cdef Grid _sized(float[:, :] array, Py_ssize_t rows, Py_ssize_t columns) except 
 
 cdef inline float* _at(Grid grid, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
     return grid.first + row * grid.stride + column
+
+
+def empty(Py_ssize_t rows, Py_ssize_t columns):
+    """It starts on a cache line. In NumPy's own arrays, most vectors would lie across two."""
+    cdef float[::1] room = np.empty(rows * columns + WIDE, np.float32)
+    cdef Py_ssize_t first = -<size_t>&room[0] % 64 // sizeof(float)
+    return room.base[first : first + rows * columns].reshape(rows, columns)
 
 
 include "products.pxi"

@@ -24,7 +24,7 @@ cdef inline float _normalise(
 def normalise(float[:, :] values, float epsilon):
     """Gives the frames at a mean of 0 and a variance of 1, and the gain of each."""
     cdef Grid given = _grid(values)
-    normed = np.empty((given.rows, given.columns), np.float32)
+    normed = empty(given.rows, given.columns)
     cdef Grid out = _grid(normed)
     cdef float[::1] gains = np.empty(given.rows, np.float32)
     cdef Py_ssize_t row
@@ -65,8 +65,8 @@ def add_rows(float[:, :] values, float[::1] total):
     cdef Py_ssize_t row, column
     cdef floats_out sums = &total[0]
     with nogil:
-        for row from 0 <= row < given.rows by TALL:
-            for column in range(0, given.columns, 8):
+        for row from 0 <= row < given.rows by 4:
+            for column from 0 <= column < given.columns by LANES:
                 store(sums + column, add(load(sums + column), add(
                     add(load(_at(given, row, column)), load(_at(given, row + 1, column))),
                     add(load(_at(given, row + 2, column)), load(_at(given, row + 3, column))))))
@@ -82,7 +82,7 @@ cdef inline void _silu(floats_out values, floats_out out, Py_ssize_t count) noex
 
 
 def silu(float[:, ::1] values):
-    cdef float[:, ::1] out = np.empty_like(values)
+    cdef float[:, ::1] out = empty(values.shape[0], values.shape[1])
     with nogil:
         _silu(&values[0, 0], &out[0, 0], values.shape[0] * values.shape[1])
     return out.base
@@ -100,7 +100,7 @@ cdef inline void _tanh(
 
 
 def scaled_tanh(float[:, ::1] values, float limit):
-    cdef float[:, ::1] out = np.empty_like(values)
+    cdef float[:, ::1] out = empty(values.shape[0], values.shape[1])
     with nogil:
         _tanh(&values[0, 0], &out[0, 0], values.shape[0] * values.shape[1], limit)
     return out.base
@@ -120,7 +120,7 @@ cdef inline void _gate(
 def gate(float[:, ::1] halves):
     """Each row's first half, times the sigmoid of its second."""
     cdef Py_ssize_t row, width = halves.shape[1] // 2
-    cdef float[:, ::1] out = np.empty((halves.shape[0], width), np.float32)
+    cdef float[:, ::1] out = empty(halves.shape[0], width)
     with nogil:
         for row in range(halves.shape[0]):
             _gate(&halves[row, 0], &halves[row, width], &out[row, 0], width)

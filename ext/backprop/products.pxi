@@ -1,12 +1,5 @@
-# Matrix products in 16-bit integers, which AVX2 multiplies twice as fast as floats. An array is
+# Matrix products in 16-bit integers, which a CPU multiplies twice as fast as floats. An array is
 # rounded to 12 bits of its largest value, which is about as fine as BF16. Part of kernel.pyx.
-
-cdef extern from *:
-    """
-    /* Without the empty statement, GCC reorders the sums and spills them. */
-    static inline __m256i held(__m256i sum) { __asm__ volatile("" : "+v"(sum)); return sum; }
-    """
-    Words held(Words) nogil
 
 cdef enum:
     LARGEST = 2046
@@ -42,12 +35,12 @@ cdef class Codes:
     def __dealloc__(self):
         free(self.words)
 
-    cdef void _round(self, Grid values, Words* by_row) noexcept nogil:
+    cdef void _round(self, Grid values, ShortRow* by_row) noexcept nogil:
         """`by_row`, if given, gets them too: for each TALL rows, each 16 columns, row by row."""
         cdef FloatBits largest
         cdef Py_ssize_t row, column, tiles = values.columns // WIDE * TALL
         cdef int down, part
-        cdef Words[2][2] codes
+        cdef Words[2][PARTS] codes
         cdef Words* pairs
         largest.value = _largest(values)
         self.unit = largest.value / LARGEST
@@ -58,16 +51,16 @@ cdef class Codes:
             for column from 0 <= column < values.columns by WIDE:
                 random = random * 1664525u + 1013904223u
                 for down in range(2):
-                    for part in range(2):
+                    for part in range(PARTS):
                         codes[down][part] = rounded(multiply_add(
-                            load(_at(values, row + down, column + 8 * part)), gain,
-                            load(dither + (random >> 22 - 10 * down) % DITHERS + 8 * part)))
+                            load(_at(values, row + down, column + LANES * part)), gain,
+                            load(dither + (random >> 22 - 10 * down) % DITHERS + LANES * part)))
                     if by_row:
                         by_row[row // TALL * tiles + column // WIDE * TALL + row % TALL + down] = (
-                            permute_quarters(narrowed(codes[down][0], codes[down][1]), 0xD8))
+                            narrowed(codes[down]))
                 pairs = <Words*>self._panel(column, row // 2)
-                for part in range(2):
-                    pairs[part] = blend_halves(codes[0][part], shifted_up(codes[1][part], 16), 0xAA)
+                for part in range(PARTS):
+                    pairs[part] = interleaved(codes[0][part], codes[1][part])
 
     cdef inline int32_t* _panel(self, Py_ssize_t column, Py_ssize_t pair) noexcept nogil:
         return self.words + (column // WIDE * (self.rows // 2) + pair) * WIDE + column % WIDE
@@ -93,35 +86,29 @@ cdef inline void _tile(
     Grid out, const float* bias, bint adding, float unit,
     const int32_t* left, bint left_transposed, const Words* right, int pairs,
 ) noexcept nogil:
-    cdef Words[TALL][2] sums
-    cdef Words[2][2] products
-    cdef Words pair
+    cdef Words[TALL][PARTS] sums
     cdef Floats start
-    cdef int row, part, i, group, down
+    cdef int row, part, i, group
     for row in range(TALL):
-        sums[row][0] = sums[row][1] = words_of(0)
+        for part in range(PARTS):
+            sums[row][part] = words_of(0)
     for group in range(pairs // 4):
         for i in range(4):
-            for row in range(TALL // 2):
-                for down in range(2):
-                    pair = words_of(
-                        left[i * WIDE + 2 * row + down] if left_transposed
-                        else left[(2 * row + down) * 8 + i])
-                    for part in range(2):
-                        products[down][part] = held(pair_products(pair, right[2 * i + part]))
-                for down in range(2):
-                    for part in range(2):
-                        sums[2 * row + down][part] = held(
-                            add_words(sums[2 * row + down][part], products[down][part]))
+            for row in range(TALL):
+                for part in range(PARTS):
+                    sums[row][part] = add_pair_products(
+                        sums[row][part],
+                        left + (i * WIDE + row if left_transposed else row * 8 + i),
+                        right[PARTS * i + part])
         left += 4 * WIDE if left_transposed else 4 + group % 2 * (8 * TALL - 8)
-        right += 8
+        right += 4 * PARTS
     for row in range(TALL):
-        for part in range(2):
-            start = load(bias + 8 * part) if bias else floats_of(0)
+        for part in range(PARTS):
+            start = load(bias + LANES * part) if bias else floats_of(0)
             if adding:
-                start = add(start, load(_at(out, row, 8 * part)))
+                start = add(start, load(_at(out, row, LANES * part)))
             store(
-                _at(out, row, 8 * part),
+                _at(out, row, LANES * part),
                 multiply_add(to_floats(sums[row][part]), floats_of(unit), start))
 
 
@@ -153,7 +140,7 @@ def multiply(
     cdef Codes codes = _room_for(left), by_row = _room_for(left)
     cdef const float* start = NULL if bias is None else &bias[0]
     with nogil:
-        codes._round(left, <Words*>by_row.words)
+        codes._round(left, <ShortRow*>by_row.words)
         _multiply(result, by_row.words, codes.unit, weights, start, adding)
     return codes
 

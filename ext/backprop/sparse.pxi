@@ -29,7 +29,8 @@ def sparse_backward(
     cdef Grid gains = _sized(slopes, given.rows, given.columns)
     cdef Grid matrix = _sized(weights, given.columns, saved.columns)
     cdef Grid sums = _sized(weight_gradient, matrix.rows, matrix.columns)
-    result = np.zeros((saved.rows, saved.columns), np.float32)
+    result = empty(saved.rows, saved.columns)
+    result.fill(0)
     cdef Grid out = _grid(result)
     cdef Py_ssize_t row, first, column
     cdef const float* chances

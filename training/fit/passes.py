@@ -10,7 +10,7 @@ from ...ext.cpu import instruction_sets
 from ...network import Network, NetworkConfig
 from .cpu_kernels import use_cpu_kernels
 from .losses import BatchLoss
-from .optimisers import mixed_precision, mixed_type
+from .optimisers import mixed_precision
 from .recipe import Recipe
 
 CPU_SAMPLES_A_PASS = 20_480
@@ -63,8 +63,9 @@ def choose_passes(
 ) -> Passes:
     if device.type == "cpu":
         use_cpu_kernels(network)
-        lacks_bf16 = mixed_type(device) is None
-        if recipe.precision == "mixed" and lacks_bf16 and has_written_passes(recipe.network):
+        # PyTorch has AMX's matrix units to multiply on, and our passes do not.
+        lacks_amx = not torch.cpu._is_amx_tile_supported()
+        if recipe.precision == "mixed" and lacks_amx and has_written_passes(recipe.network):
             from .backprop.passes import WrittenPasses  # Its kernel is built on x86-64 only.
 
             return WrittenPasses(network)

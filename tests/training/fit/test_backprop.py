@@ -1,11 +1,13 @@
 """The written-out passes against PyTorch's autograd."""
 
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 import pytest
 import torch
 from catcaller.engine import ModelError
+from catcaller.engine.backends.int8 import usable_instruction_sets
 from catcaller.network import Network, NetworkConfig
 from catcaller.training.data.sampling import BAND, Batch
 from catcaller.training.fit import passes, trainer
@@ -16,11 +18,15 @@ SMALL = NetworkConfig(width=64, kernels=(5, 9))
 pytestmark = pytest.mark.skipif(not passes.has_written_passes(SMALL), reason="needs AVX2")
 
 
-@pytest.fixture(autouse=True)
-def without_bf16(monkeypatch):
-    monkeypatch.setattr(passes, "mixed_type", lambda device: None)
+@pytest.fixture(autouse=True, params=["avx2", "vnni512"])
+def kernel(request, monkeypatch):
+    if request.param not in usable_instruction_sets():
+        pytest.skip(f"needs {request.param}")
+    kernel = import_module(f"catcaller.ext.backprop.{request.param}")
+    monkeypatch.setattr("catcaller.training.fit.backprop.layers.kernel", kernel)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
     threads = torch.get_num_threads()
-    yield
+    yield kernel
     torch.set_num_threads(threads)
 
 
@@ -56,9 +62,7 @@ def test_losses_and_gradients_are_autograds(changes, frames, threads):
 
 
 @pytest.mark.parametrize("rows", [16, 512, 1040])
-def test_products_of_the_largest_values_do_not_overflow(rows):
-    from catcaller.ext.backprop import kernel
-
+def test_products_of_the_largest_values_do_not_overflow(kernel, rows):
     ones, out = np.ones((rows, 16), np.float32), np.zeros((16, 16), np.float32)
     kernel.add_outer_products(kernel.encode(ones), kernel.encode(-ones), out)
     np.testing.assert_allclose(out, -rows, rtol=1e-3)
@@ -66,9 +70,7 @@ def test_products_of_the_largest_values_do_not_overflow(rows):
     np.testing.assert_allclose(out, 1, atol=1e-3 * rows)
 
 
-def test_values_far_under_the_largest_are_not_rounded_away():
-    from catcaller.ext.backprop import kernel
-
+def test_values_far_under_the_largest_are_not_rounded_away(kernel):
     small, out = np.full((2048, 16), 1e-4, np.float32), np.zeros((16, 16), np.float32)
     small[0, 0] = 1
     kernel.add_outer_products(kernel.encode(small), kernel.encode(np.ones_like(small)), out)

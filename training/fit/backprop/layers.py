@@ -37,6 +37,14 @@ class Layer:
     weights: Prepared
     gradients: dict[str, Floats]
 
+    @classmethod
+    def of(cls, weights: Prepared) -> "Layer":
+        gradients = {}
+        for name, array in weights.arrays.items():
+            gradients[name] = kernel.empty(1, array.size).reshape(array.shape)
+            gradients[name].fill(0)
+        return cls(weights, gradients)
+
     def product(
         self, name: str, inputs: Floats, out: Floats | None = None, add: bool = False
     ) -> "_Product":
@@ -50,21 +58,17 @@ class _Product:
         arrays, (forward, self._backward) = layer.weights.arrays, layer.weights.codes[name]
         self._gradients = layer.gradients[name], layer.gradients.get(f"{name}.bias")
         self._shape = inputs.shape
-        self.out = _empty(len(inputs), len(arrays[name])) if out is None else out
+        self.out = kernel.empty(len(inputs), len(arrays[name])) if out is None else out
         self._inputs = kernel.multiply(inputs, forward, arrays.get(f"{name}.bias"), self.out, add)
 
     def backward(self, gradient: Floats, out: Floats | None = None, add: bool = False) -> Floats:
-        out = _empty(*self._shape) if out is None else out
+        out = kernel.empty(*self._shape) if out is None else out
         codes = kernel.multiply(gradient, self._backward, None, out, add)
         matrix, bias = self._gradients
         kernel.add_outer_products(codes, self._inputs, matrix)
         if bias is not None:
             kernel.add_rows(gradient, bias)
         return out
-
-
-def _empty(*shape: int) -> Floats:
-    return np.empty(shape, np.float32)
 
 
 def _overlapping(values: Floats, rows: int, step: int, width: int) -> Floats:
@@ -90,7 +94,7 @@ def stem(layer: Layer, config: NetworkConfig, signal: Floats) -> Pass:
 def _attention(layer: Layer, normed: Floats, stream: Floats, shift: int, out: Floats) -> Pass:
     frames, channels = normed.shape
     inside = slice(shift, shift + frames)
-    projected = _empty(frames + 2 * shift, 3 * channels)
+    projected = kernel.empty(frames + 2 * shift, 3 * channels)
     projected[:shift] = projected[inside.stop :] = 0
     projections = layer.product("projections", normed, projected[inside])
     mixed, shares = kernel.attend(projected, layer.weights.arrays["position.bias"])
@@ -130,7 +134,7 @@ def mixing(layer: Layer, config: NetworkConfig, index: int, stream: Floats) -> P
     """The first part of a block. Like the second, it adds to `stream` and its gradient in place."""
     normed, gains = kernel.normalise(stream, NORM_EPSILON)
     far, near = np.s_[:, : config.width // 2], np.s_[:, config.width // 2 :]
-    inner, shift = np.empty_like(normed), index % 2 * config.span // 2
+    inner, shift = kernel.empty(*normed.shape), index % 2 * config.span // 2
     taps = config.convolution_heads, config.kernels[index]
     attention = _attention(layer, normed[far], stream[far], shift, inner[far])
     local = _convolution(layer, normed[near], stream[near], *taps, inner[near])

@@ -42,10 +42,7 @@ class WrittenPasses:
         weight: float,
         windows: np.ndarray,
     ) -> tuple[list[Layer], list[Tensor]]:
-        own = [
-            Layer(layer, {name: np.zeros_like(array) for name, array in layer.arrays.items()})
-            for layer in prepared
-        ]
+        own = [Layer.of(layer) for layer in prepared]
         losses = []
         for window in windows.tolist():
             passes, scores = self._forward(own, signal[window].numpy())

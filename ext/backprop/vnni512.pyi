@@ -1,0 +1,1 @@
+from .avx2 import *  # noqa: F403
