@@ -18,8 +18,10 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
@@ -37,6 +39,8 @@ from common import TRAIN, require_data, show, write_pod5
 from numpy.typing import NDArray
 
 KIT, STREAMS, LOAD_WINDOWS, SPY_RATE = "SQK-NBD114-96", 4, 256, 200
+ROUNDS = 3
+"""A shared machine's speed drifts by more than the margins here, so each figure is a median."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Case:
     least_total: float
 
 
-CASES = [Case(5000, "klebsiella", 20, 1500, 1000, 60), Case(400, "salmonella", 250, 240, 200, 25)]
+CASES = [Case(5000, "klebsiella", 20, 2000, 1000, 60), Case(400, "salmonella", 250, 720, 200, 25)]
 
 
 class Replay(Decoder):
@@ -112,12 +116,21 @@ def thread_times() -> Iterator[list[float]]:
 
 @contextmanager
 def gil_time(scratch: Path) -> Iterator[list[float]]:
-    """By sampling. It errs high, as it counts a holder that is waiting for a core."""
+    """By sampling. It errs high, as it counts a holder that is waiting for a core. More cores would
+    end that wait, so the child processes get a core only when this one has no use for it."""
+
+    def giving_way(*arguments: Any, **options: Any) -> subprocess.Popen[bytes]:
+        child = start(*arguments, **options)
+        os.sched_setscheduler(child.pid, os.SCHED_IDLE, os.sched_param(0))
+        return child
+
+    start = subprocess.Popen
     options = f"--gil --idle --nonblocking --format raw --rate {SPY_RATE} --pid {os.getpid()}"
     command = [Path(sys.executable).with_name("py-spy"), "record", "-o", scratch / "stacks"]
     with subprocess.Popen([*command, *options.split()], stdout=subprocess.PIPE) as spy:
         assert spy.stdout and spy.stdout.readline()
-        yield (seconds := [])
+        with patch("subprocess.Popen", giving_way):
+            yield (seconds := [])
         spy.send_signal(signal.SIGINT)
         spy.communicate()
     stacks = (scratch / "stacks").read_text().splitlines()
@@ -136,6 +149,20 @@ def run(caller: Basecaller, path: Path, to_folder: bool) -> float:
         return time.perf_counter() - began
 
 
+def one_round(replay: Replay, path: Path, to_folder: bool, cores: list[int]) -> tuple[float, ...]:
+    """The gain from a second core. Then the seconds of all work, the busiest thread and the GIL."""
+    os.sched_setaffinity(0, cores[:1])
+    began = cpu_seconds()
+    one = run(replay.caller(1), path, to_folder)
+    work = cpu_seconds() - began
+    os.sched_setaffinity(0, cores[:2])
+    with thread_times() as times:
+        two = run(replay.caller(2), path, to_folder)
+    with gil_time(path.parent) as held:
+        run(replay.caller(2, workers=1), path, to_folder)
+    return one / two, work, max(times), held[0]
+
+
 def measure(case: Case, scratch: Path) -> None:
     length, cores = 9 * case.bases, sorted(os.sched_getaffinity(0))
     reads = open_reads(TRAIN / f"{case.source}.pod5")
@@ -146,20 +173,13 @@ def measure(case: Case, scratch: Path) -> None:
     millions = len(signals) * case.copies * length / 1e6
     for to_folder in (False, True):
         print(f"reads of {case.bases:,} bases to a {'run folder' if to_folder else 'stream'}")
-        os.sched_setaffinity(0, cores[:1])
-        began = cpu_seconds()
-        one = run(replay.caller(1), path, to_folder)
-        total = millions / (cpu_seconds() - began)
-        show("  all work", total, "million samples a CPU-second", least=case.least_total)
-        os.sched_setaffinity(0, cores[:2])
-        with thread_times() as times:
-            two = run(replay.caller(2), path, to_folder)
-        show("  two cores over one", one / two, "times", least=1.8)
+        rounds = [one_round(replay, path, to_folder, cores) for _ in range(ROUNDS)]
+        gain, work, busiest, held = map(median, zip(*rounds, strict=True))
+        show("  all work", millions / work, "million samples a CPU-second", least=case.least_total)
+        show("  two cores over one", gain, "times", least=1.8)
         serial = "million samples/s"
-        show("  the busiest thread allows", millions / max(times), serial, least=case.least_serial)
-        with gil_time(scratch) as held:
-            run(replay.caller(2, workers=1), path, to_folder)
-        show("  the GIL allows", millions / held[0], serial, least=case.least_serial)
+        show("  the busiest thread allows", millions / busiest, serial, least=case.least_serial)
+        show("  the GIL allows", millions / held, serial, least=case.least_serial)
 
 
 if __name__ == "__main__":

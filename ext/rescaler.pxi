@@ -5,13 +5,27 @@ from libc.math cimport expf, logf, tanhf
 cdef extern from *:
     """
     typedef float eight __attribute__((vector_size(32), aligned(4), may_alias));
-    static const eight NONE;
-    #define rectified(v) ((eight)((WholeLanes)(v) & ~((WholeLanes)(v) >> 31)))
+    typedef float sixteen __attribute__((vector_size(64), may_alias));
+    #define spread(to, x) (*(to) = (x) - (__typeof__(*(to))){0})
+    #define rectify(v) ({ \
+        typedef __typeof__(*(v) < 0) Bits; \
+        *(v) = (__typeof__(*(v)))((Bits)*(v) & ~((Bits)*(v) >> 31)); })
+    #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
+    #define HAS_SIXTEEN __builtin_cpu_supports("x86-64-v4")
+    #else
+    #define HAS_SIXTEEN 0
+    #endif
     """
-    # Eight patches, which C works on lane by lane.
+    # So many patches, which C works on lane by lane. Either width gives the same result.
     ctypedef float eight
-    const eight NONE
-    eight rectified(eight values) noexcept nogil
+    ctypedef double sixteen  # Only so that Cython tells the two apart.
+    const bint HAS_SIXTEEN
+    void spread(void* to, float value) noexcept nogil
+    void rectify(void* values) noexcept nogil
+
+ctypedef fused vector:
+    eight
+    sixteen
 
 cdef enum:
     PATCH_STRIDE = 8
@@ -20,48 +34,59 @@ cdef enum:
     FOUND = 9  # a patch's weight, then its clues
     PRIOR_PATCHES = 10
     AT_ONCE = 16  # patches
-    CHAINS = 4
+    CHAINS = 8  # sums in flight
 
 SHAPES = [
     (HIDDEN, PATCH_SAMPLES), (HIDDEN, HIDDEN), (HIDDEN, HIDDEN), (FOUND, HIDDEN), (HIDDEN, FOUND),
     (2, HIDDEN)]
 
 
+cdef inline void _rows(
+    vector* out, const vector* values, const float* weights, int outputs, int inputs, bint relu
+) noexcept nogil:
+    cdef vector[CHAINS] sums
+    cdef int group, chain, i, parts = AT_ONCE * sizeof(float) // sizeof(vector)
+    cdef int rows = CHAINS // parts
+    for group in range((outputs + rows - 1) // rows):
+        for chain in range(CHAINS):
+            spread(&sums[chain], weights[chain // parts * (inputs + 1)])
+        for i in range(inputs):
+            for chain in range(CHAINS):
+                sums[chain] += weights[chain // parts * (inputs + 1) + 1 + i] * values[parts * i + chain % parts]
+        for chain in range(CHAINS):
+            if relu:
+                rectify(&sums[chain])
+            out[group * CHAINS + chain] = sums[chain]
+        weights += rows * (inputs + 1)
+
+
 cdef inline const float* _layer(
     floats_out out, floats_in values, const float* weights, int outputs, int inputs, bint relu
 ) noexcept nogil:
     """Each row of weights begins with its bias. Gives the next layer's."""
-    cdef eight[CHAINS] left, right
-    cdef int group, chain, i
-    for group in range((outputs + CHAINS - 1) // CHAINS):
-        for chain in range(CHAINS):
-            left[chain] = right[chain] = NONE + weights[chain * (inputs + 1)]
-        for i in range(inputs):
-            for chain in range(CHAINS):
-                left[chain] += weights[chain * (inputs + 1) + 1 + i] * (<const eight*>values)[2 * i]
-                right[chain] += weights[chain * (inputs + 1) + 1 + i] * (<const eight*>values)[2 * i + 1]
-        for chain in range(CHAINS):
-            if relu:
-                left[chain], right[chain] = rectified(left[chain]), rectified(right[chain])
-            (<eight*>out)[2 * (group * CHAINS + chain)] = left[chain]
-            (<eight*>out)[2 * (group * CHAINS + chain) + 1] = right[chain]
-        weights += CHAINS * (inputs + 1)
-    return weights
+    if HAS_SIXTEEN:
+        _rows[sixteen](<sixteen*>out, <const sixteen*>values, weights, outputs, inputs, relu)
+    else:
+        _rows[eight](<eight*>out, <const eight*>values, weights, outputs, inputs, relu)
+    return weights + (outputs + CHAINS - 1) // CHAINS * CHAINS * (inputs + 1)
 
 
 cdef vectorised _correct(
     const float* weights, const int16_t* signal, int samples, float shift, float scale, float limit,
     float* result,
 ) noexcept nogil:
-    cdef float[HIDDEN * AT_ONCE] a, b
-    cdef float[FOUND * AT_ONCE] sums
+    cdef sixteen[2][HIDDEN] room
+    cdef float* a = <float*>room[0]
+    cdef float* b = <float*>room[1]
+    cdef sixteen[FOUND] room_for_sums
+    cdef float* sums = <float*>room_for_sums
     cdef float[AT_ONCE] trust
     cdef int16_t[(AT_ONCE + 1) * PATCH_STRIDE] last
     cdef const float* rest = weights
     cdef const int16_t* patch
     cdef Py_ssize_t block, first, half, lane, i, patches = (samples - PATCH_SAMPLES) // PATCH_STRIDE + 1
     cdef float total, gain = 1 / scale
-    memset(sums, 0, sizeof(sums))
+    memset(sums, 0, sizeof(room_for_sums))
     memset(last, 0, sizeof(last))
     for block in range((patches + AT_ONCE - 1) // AT_ONCE):
         first = block * AT_ONCE * PATCH_STRIDE

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-LARGEST_BATCH = 6_000_000
+LARGEST_BATCH = 8_000_000
 """Samples. Handing a batch on takes a millisecond of the GIL, whatever its size."""
 CPU_BATCH = 30_000
 """Samples for each core. More would delay the first call, and lose more work to a kill."""
@@ -24,6 +24,8 @@ class Staffing:
         """Threads, which take turns at Python, keep up with a few cores but not with a GPU."""
         if on_gpu:
             workers = min(cores, MOST_WORKERS) if cores > 1 else 0
-            return cls(min(1 + cores // 4, MOST_READERS), workers, LARGEST_BATCH, min(cores, 4))
+            # Even two cores need two readers: one waits for a core, and then all else waits for it.
+            readers = min(1 + (cores + 2) // 4, MOST_READERS)
+            return cls(readers, workers, LARGEST_BATCH, min(cores, 4))
         readers, workers = min(1 + cores // 32, MOST_READERS), min(cores // 8, MOST_WORKERS)
         return cls(readers, workers, min(CPU_BATCH * cores, LARGEST_BATCH))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..reads import Read, RunInfo, SignalSample, Skipped, new_read
-from ..support.channel import SharedSignal
+from ..support.shared import MemoryFile, SharedSignal
 from .parts import Part
 
 NO_SIGNAL = np.empty(0, np.int16)
@@ -37,7 +37,12 @@ class Reads:
     path: Path | None = None
 
     @classmethod
-    def of(cls, reads: Sequence[Read], checksums: Sequence[tuple[int, int]] = ()) -> Self:
+    def of(
+        cls,
+        reads: Sequence[Read],
+        checksums: Sequence[tuple[int, int]] = (),
+        spare: MemoryFile | None = None,
+    ) -> Self:
         """With `checksums`, they are from a file, and are to leave this process."""
         places, stop = [], 0
         for row, read in enumerate(reads):
@@ -50,7 +55,7 @@ class Reads:
             [read.read_id for read in reads],
             np.array(places, np.int64).reshape(-1, 6),
             # A copy either way, as the giver may fill its array again before the windows are cut.
-            SharedSignal.of(signals) if checksums else np.concatenate(signals),
+            SharedSignal.of(signals, spare) if checksums else np.concatenate(signals),
             pickle.dumps(list(map(attrgetter(*_DETAILS), reads)), 5),
             reads[0].run if reads else None,
             reads[0].path if reads else None,

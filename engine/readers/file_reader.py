@@ -14,6 +14,7 @@ from isal.isal_zlib import crc32
 
 from ..errors import InputError, first_line
 from ..reads import UNKNOWN_RUN, Read, RunInfo, SignalSample, Skipped
+from ..support.shared import MemoryFile
 from ..support.workers import keep_alive
 from .base import SignalFile
 from .batch import Batch, Reads
@@ -124,7 +125,7 @@ class FileReader:
                 keep_alive()
         return Survey(count, list(runs))
 
-    def batch(self, piece: Piece) -> Batch:
+    def batch(self, piece: Piece, spare: MemoryFile | None = None) -> Batch:
         """The piece's first reads. It stops short when it is full, or at a change of run."""
         if isinstance(file := self._open(piece), Skipped):
             return Batch(skipped=[file], span=range(piece.start, piece.start), file_reads=-1)
@@ -149,7 +150,7 @@ class FileReader:
         if damage:
             skipped.append(Skipped(piece.path, damage, index=len(file)))
         return Batch(
-            Reads.of(reads, _checksums(reads)),
+            Reads.of(reads, _checksums(reads), spare),
             skipped,
             span=range(piece.start, index),
             file_reads=len(file),

@@ -5,11 +5,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Self, TypeVar
 
 from ..reads import RunInfo, SignalSample, Skipped
+from ..support.shared import MemoryFile, SharedSignal
 from ..support.workers import WorkerLost, Workers
 from .batch import Batch
 from .file_reader import BATCH_READS, FileReader, Piece
@@ -59,6 +61,8 @@ class Readers:
     ) -> None:
         self._workers = Workers(FileReader(wanted, batch_samples), processes)
         self._piece_bytes = BYTES_A_SAMPLE * batch_samples
+        self._spares: deque[MemoryFile] = deque()
+        self._largest_spare = 2 * batch_samples
         self._tickets, self.check_owner = count(), self._workers.check_owner
 
     def __enter__(self) -> Self:
@@ -66,9 +70,23 @@ class Readers:
 
     def __exit__(self, *exception: object) -> None:
         self._workers.close()
+        self._spares.clear()
 
-    def _ask(self, method: Callable[..., Result], subject: Piece | Path) -> Future[Result]:
-        return self._workers.submit(method, subject, patience=STALL_SECONDS)
+    def _ask(self, method: Callable[..., Result], *arguments: object) -> Future[Result]:
+        return self._workers.submit(method, *arguments, patience=STALL_SECONDS)
+
+    def _order(self, piece: Piece) -> Callable[[], Batch]:
+        """Starts on a batch, and gives what waits for it. Its signal goes where an earlier
+        batch's was, since fresh memory costs the system half as much as reading does."""
+        spare = self._spares.pop() if self._spares else None
+        return partial(self._collect, self._ask(FileReader.batch, piece, spare), spare)
+
+    def _collect(self, coming: Future[Batch], spare: MemoryFile | None) -> Batch:
+        shared = (batch := coming.result()).reads.shared
+        if isinstance(shared, SharedSignal) and shared.samples <= self._largest_spare:
+            shared.file = spare or shared.file  # The same file, but already mapped.
+            shared.when_unused(self._spares.append)
+        return batch
 
     def survey(self, path: Path) -> Survey:
         """What a file holds, from its metadata. Damage is left for its reading to report."""
@@ -104,19 +122,21 @@ class Readers:
         for start, stop in zip((part.start, *cuts), (*cuts, part.stop), strict=True):
             if not reading.given_up:
                 piece = replace(whole, start=start, stop=stop)
-                yield self._batches(reading, piece, self._ask(FileReader.batch, piece))
+                yield self._batches(reading, piece, self._order(piece))
 
-    def _batches(self, reading: _Reading, piece: Piece, coming: Future[Batch]) -> Iterator[Batch]:
+    def _batches(
+        self, reading: _Reading, piece: Piece, coming: Callable[[], Batch]
+    ) -> Iterator[Batch]:
         while not reading.given_up:
             self.check_owner()
             try:
-                batch = self._checked(reading, piece, coming.result())
+                batch = self._checked(reading, piece, coming())
             except WorkerLost:
                 yield from (self._placed(reading, each) for each in self._singly(reading, piece))
                 return
             piece = replace(piece, start=batch.span.stop)
             if goes_on := piece.start < reading.stop_of(piece) and not reading.given_up:
-                coming = self._ask(FileReader.batch, piece)
+                coming = self._order(piece)
             yield self._placed(reading, batch)
             if not goes_on:
                 return

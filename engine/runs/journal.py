@@ -2,13 +2,17 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..errors import OutputError
 from .coverage import Source
+
+WRITE_BYTES = 1 << 18
+
+Piece = bytes | memoryview
 
 
 @dataclass
@@ -110,10 +114,10 @@ def replay(path: Path) -> tuple[Commit, int]:
     return state, size
 
 
-def append(path: Path, data: bytes) -> int:
+def append(path: Path, pieces: Iterable[Piece]) -> int:
     """Gives the file's new size."""
-    with path.open("ab") as file:
-        file.write(data)
+    with path.open("ab", WRITE_BYTES) as file:
+        file.writelines(pieces)
         file.flush()
         os.fsync(file.fileno())
         return file.tell()

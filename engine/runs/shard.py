@@ -151,9 +151,10 @@ class ShardWriter:
             facts = run_facts(group.run, group.model)
             if (name := " ".join(facts.values())) not in self._store.state.runs:
                 self._commit.runs[name] = facts
-        checksums, lines = reads.checksums, []
-        for row, group, data, (before, after) in entries.records:
-            number = self._spools.add(group, entries.groups[group], data)
+        checksums, lines, data, stop = reads.checksums, [], entries.data.data, 0
+        for row, group, size, (before, after) in entries.records:
+            start, stop = stop, stop + size
+            number = self._spools.add(group, entries.groups[group], data[start:stop])
             lines.append(ledger_line(key, checksums[row], b"%s%d%s" % (before, number, after)))
         if lines:
             pending.add(self._store.ledger, b"".join(lines))

@@ -22,7 +22,7 @@ from ..support.files import sha256_of, sync
 from ..writers.sorting import write_index
 from ..writers.summary import COLUMNS
 from .folder import RunFolder
-from .journal import Commit, Spool, append, replay, roll_back
+from .journal import Commit, Piece, Spool, append, replay, roll_back
 from .record_files import Packing
 
 SIGHTINGS = "sightings.tsv"
@@ -128,10 +128,10 @@ class ShardStore:
     def count_sightings(self) -> int:
         return sum(map(len, self._blocks(SIGHTINGS)))
 
-    def write(self, commit: Commit, data: dict[str, list[bytes]], sealed: Iterable[int]) -> None:
+    def write(self, commit: Commit, data: dict[str, list[Piece]], sealed: Iterable[int]) -> None:
         """Append `data` to the files that it names, and publish the spools that are `sealed`."""
         self.folder.manifest.unlink(missing_ok=True)
-        sizes = {name: append(self._work / name, b"".join(data[name])) for name in data}
+        sizes = {name: append(self._work / name, data[name]) for name in data}
         commit.sizes = {name: sizes[name] for name in (self.ledger, SIGHTINGS) if name in sizes}
         spent = []
         for number in sealed:
@@ -199,7 +199,7 @@ class ShardStore:
 
     def _commit(self, commit: Commit, spent: list[Path]) -> None:
         sync(self._work)
-        append(self._journal, line := commit.line())
+        append(self._journal, [line := commit.line()])
         self.state.absorb(line)
         for spool in commit.spools.values():
             if spool.sha256 is not None and spool.records:

@@ -2,53 +2,23 @@
 
 import copyreg
 import io
-import mmap
-import os
 import pickle
 import socket
-import weakref
-from collections.abc import Sequence
-from contextlib import suppress
 from contextvars import ContextVar
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-SHARED_SAMPLES = 100_000
-"""Less signal is quicker to copy."""
+from .shared import MemoryFile
+
 SMALL_ARRAY_BYTES, COUNT_BYTES = 10_000, 8
 
-
-class SharedSignal:
-    """Read-only samples in a nameless file in memory, which goes when its last user does."""
-
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-        weakref.finalize(self, os.close, descriptor)
-
-    @classmethod
-    def of(cls, signals: Sequence[NDArray[np.int16]]) -> Self | NDArray[np.int16]:
-        """The signals end to end: as a plain array if they are short, or cannot be shared."""
-        if sum(map(len, signals)) >= SHARED_SAMPLES:
-            with suppress(OSError, AttributeError):  # Only Linux has it, and may limit its size.
-                shared = cls(os.memfd_create("catcaller-signal"))
-                with open(shared.descriptor, "wb", 1 << 16, closefd=False) as file:
-                    file.writelines(signals)  # pyright: ignore
-                return shared
-        return np.concatenate([np.empty(0, np.int16), *signals])
-
-    @cached_property
-    def array(self) -> NDArray[np.int16]:
-        return np.frombuffer(mmap.mmap(self.descriptor, 0, prot=mmap.PROT_READ), np.int16)
-
-
-_arrived: ContextVar[list[SharedSignal]] = ContextVar("arrived")
+_arrived: ContextVar[list[MemoryFile]] = ContextVar("arrived")
 """What came with the message that this thread is unpickling."""
 
 
-def _arrival(number: int) -> SharedSignal:
+def _arrival(number: int) -> MemoryFile:
     return _arrived.get()[number]
 
 
@@ -62,12 +32,12 @@ def send(connection: socket.socket, message: object) -> None:
             arrays.append(buffer.raw())
         return small
 
-    def share(signal: SharedSignal) -> tuple[Any, ...]:
-        descriptors.append(signal.descriptor)
+    def share(file: MemoryFile) -> tuple[Any, ...]:
+        descriptors.append(file.descriptor)
         return _arrival, (len(descriptors) - 1,)
 
     pickler = pickle.Pickler(data := io.BytesIO(), 5, buffer_callback=is_small)
-    pickler.dispatch_table = {**copyreg.dispatch_table, SharedSignal: share}
+    pickler.dispatch_table = {**copyreg.dispatch_table, MemoryFile: share}
     pickler.dump(message)
     pieces = [data.getbuffer(), *arrays]
     head = np.array([len(pieces), *map(len, pieces)], np.int64)
@@ -88,7 +58,7 @@ def _piece(connection: socket.socket, size: int) -> NDArray[np.uint8]:
 def receive(connection: socket.socket) -> Any:
     """Raises `EOFError` if the other end has gone."""
     head, descriptors, flags, _ = socket.recv_fds(connection, COUNT_BYTES, 4)
-    shared = list(map(SharedSignal, descriptors))
+    shared = list(map(MemoryFile, descriptors))
     if flags & socket.MSG_CTRUNC:
         raise MemoryError("too many open files to share signal: raise `ulimit -n`")
     if len(head) < COUNT_BYTES:

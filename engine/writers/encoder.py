@@ -4,6 +4,9 @@ import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..calls import Barcode, Call
 from ..reads import UNKNOWN_RUN, RunInfo
 from .bam import END_MARKER, bam_header, in_blocks
@@ -27,8 +30,10 @@ class Entries:
     """A batch's records for a run folder."""
 
     groups: dict[str, Group] = field(default_factory=dict)
-    records: list[tuple[int, str, bytes, tuple[bytes, bytes]]] = field(default_factory=list)
-    """Each with its read's row, its group, its bytes, and its summary round the file's number."""
+    records: list[tuple[int, str, int, tuple[bytes, bytes]]] = field(default_factory=list)
+    """Each with its read's row, its group, its size, and its summary round the file's number."""
+    data: NDArray[np.uint8] = field(default_factory=lambda: np.empty(0, np.uint8))
+    """The records end to end. An array crosses between processes without holding the GIL."""
 
 
 @dataclass(frozen=True)
@@ -92,4 +97,5 @@ class FolderEncoder(Encoder):
             keys.append(key)
         summaries = summary_rows(calls, verdicts, self.barcoded, bool(numbers))
         encoded = self.records.encode(calls, numbers)
-        return Entries(groups, list(zip(rows, keys, encoded, summaries, strict=True)))
+        records = list(zip(rows, keys, map(len, encoded), summaries, strict=True))
+        return Entries(groups, records, np.frombuffer(b"".join(encoded), np.uint8))

@@ -106,10 +106,10 @@ def test_a_crash_while_sampling_costs_no_read(tmp_path, long_signal, monkeypatch
     path = write_pod5(tmp_path / "a.pod5", [np.tile(long_signal, 20)] * 3, **UNNAMED)
     ask, kills = Readers._ask, []
 
-    def dying(readers, method, subject):
+    def dying(readers, method, *arguments):
         if method is FileReader.samples:
             kills.append([worker.process.kill() for worker in readers._workers._all])
-        return ask(readers, method, subject)
+        return ask(readers, method, *arguments)
 
     monkeypatch.setattr(Readers, "_ask", dying)
     assert [read.read_id for read in open_reads(path)] == [read_id(n) for n in range(3)]
