@@ -1,6 +1,7 @@
 """How fast the host could feed and drain a GPU: POD5 to BAM, with the device's calls replayed.
 
-The search is left out; `gpu.py` times it. Needs py-spy, and the right to trace its own parent.
+The search is left out; `gpu.py` times it. Needs py-spy, the right to trace its own parent, and
+6 GB of temporary space: the input is large so that the start of the processes counts for little.
 
     python benchmarks/host.py
 """
@@ -14,11 +15,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
@@ -37,10 +38,10 @@ from catcaller.engine.runs.stream import call_to_stream
 from catcaller.engine.signal.windows import Windows
 from common import TRAIN, require_data, show, write_pod5
 from numpy.typing import NDArray
+from turns import in_turns
 
 KIT, STREAMS, LOAD_WINDOWS, SPY_RATE = "SQK-NBD114-96", 4, 256, 200
-ROUNDS = 3
-"""A shared machine's speed drifts by more than the margins here, so each figure is a median."""
+TURN_SECONDS = 0.6
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Case:
     least_total: float
 
 
-CASES = [Case(5000, "klebsiella", 20, 2000, 1000, 60), Case(400, "salmonella", 250, 720, 200, 25)]
+CASES = [Case(5000, "klebsiella", 20, 5000, 1000, 60), Case(400, "salmonella", 250, 1600, 200, 25)]
 
 
 class Replay(Decoder):
@@ -137,30 +138,33 @@ def gil_time(scratch: Path) -> Iterator[list[float]]:
     seconds.append(sum(int(stack.split()[-1]) for stack in stacks) / SPY_RATE)
 
 
-def run(caller: Basecaller, path: Path, to_folder: bool) -> float:
-    """Gives the seconds that it took."""
-    with TemporaryDirectory(dir=path.parent) as output, caller:
-        began = time.perf_counter()
+@contextmanager
+def run(caller: Basecaller, path: Path, to_folder: bool) -> Iterator[list[float]]:
+    """Once it is left, the list has the CPU-seconds of all the work, and of the busiest thread."""
+    began = cpu_seconds()
+    with thread_times() as times, TemporaryDirectory(dir=path.parent) as output, caller:
         if to_folder:
             basecall_run(path, output, caller)
         else:
             with Path(output, "calls.bam").open("wb") as bam:
                 call_to_stream(caller, find_parts(path), bam, Job(), Hooks(), compress=True)
-        return time.perf_counter() - began
+        yield (spent := [])
+    spent += [cpu_seconds() - began, max(times)]
 
 
-def one_round(replay: Replay, path: Path, to_folder: bool, cores: list[int]) -> tuple[float, ...]:
+def timings(replay: Replay, path: Path, to_folder: bool, cores: list[int]) -> tuple[float, ...]:
     """The gain from a second core. Then the seconds of all work, the busiest thread and the GIL."""
-    os.sched_setaffinity(0, cores[:1])
-    began = cpu_seconds()
-    one = run(replay.caller(1), path, to_folder)
-    work = cpu_seconds() - began
-    os.sched_setaffinity(0, cores[:2])
-    with thread_times() as times:
-        two = run(replay.caller(2), path, to_folder)
-    with gil_time(path.parent) as held:
-        run(replay.caller(2, workers=1), path, to_folder)
-    return one / two, work, max(times), held[0]
+
+    def run_on(count: int, workers: int | None = None) -> AbstractContextManager[list[float]]:
+        os.sched_setaffinity(0, cores[:count])
+        return run(replay.caller(count, workers), path, to_folder)
+
+    jobs = [(partial(run_on, count), TURN_SECONDS / count) for count in (1, 2)]
+    (one, (work, _)), (two, (_, busiest)) = in_turns(jobs)
+    sampled = run_on(2, workers=1)
+    with gil_time(path.parent) as held, sampled:
+        pass
+    return one / two, work, busiest, held[0]
 
 
 def measure(case: Case, scratch: Path) -> None:
@@ -173,8 +177,7 @@ def measure(case: Case, scratch: Path) -> None:
     millions = len(signals) * case.copies * length / 1e6
     for to_folder in (False, True):
         print(f"reads of {case.bases:,} bases to a {'run folder' if to_folder else 'stream'}")
-        rounds = [one_round(replay, path, to_folder, cores) for _ in range(ROUNDS)]
-        gain, work, busiest, held = map(median, zip(*rounds, strict=True))
+        gain, work, busiest, held = timings(replay, path, to_folder, cores)
         show("  all work", millions / work, "million samples a CPU-second", least=case.least_total)
         show("  two cores over one", gain, "times", least=1.8)
         serial = "million samples/s"

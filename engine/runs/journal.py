@@ -7,12 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..errors import OutputError
 from .coverage import Source
 
 WRITE_BYTES = 1 << 18
 
-Piece = bytes | memoryview
+Piece = bytes | NDArray[np.uint8]
 
 
 @dataclass
@@ -117,7 +120,7 @@ def replay(path: Path) -> tuple[Commit, int]:
 def append(path: Path, pieces: Iterable[Piece]) -> int:
     """Gives the file's new size."""
     with path.open("ab", WRITE_BYTES) as file:
-        file.writelines(pieces)
+        file.writelines(pieces)  # pyright: ignore
         file.flush()
         os.fsync(file.fileno())
         return file.tell()

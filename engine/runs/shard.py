@@ -151,7 +151,7 @@ class ShardWriter:
             facts = run_facts(group.run, group.model)
             if (name := " ".join(facts.values())) not in self._store.state.runs:
                 self._commit.runs[name] = facts
-        checksums, lines, data, stop = reads.checksums, [], entries.data.data, 0
+        checksums, lines, data, stop = reads.checksums, [], entries.data, 0
         for row, group, size, (before, after) in entries.records:
             start, stop = stop, stop + size
             number = self._spools.add(group, entries.groups[group], data[start:stop])

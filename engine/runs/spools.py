@@ -47,7 +47,7 @@ class Spools:
             self._open[key] = self._count, Spool(path, key, f"{self._count}.spool")
             self._count += 1
             line = read_group(group.run, group.model, group.stride, group.barcode)
-            data = self._encoder.opening([line]) + data
+            data = self._encoder.opening([line]) + bytes(data)
         number, spool = self._open[key]
         self.pending.spools[number] = spool
         spool.size += self.pending.add(spool.staged, data)
