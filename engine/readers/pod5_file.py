@@ -186,7 +186,8 @@ class Pod5File(SignalFile):
 
     def runs(self) -> Iterator[RunInfo]:
         for batch in self._reader.read_batches():
-            yield from map(self._run, _values(batch.columns.run_info.unique()))
+            # Arrow's own `unique` would spend 50 ms on importing its compute functions.
+            yield from map(self._run, dict.fromkeys(_values(batch.columns.run_info)))
 
     def close(self) -> None:
         self._reader.close()
