@@ -27,7 +27,8 @@ CPU = torch.device("cpu")
 def fitted(lab):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(texture_fit, "WINDOWS", 12)
-        in_process("simulate", lab / "data", "--steps", 150, "-o", lab / "fitted.npz")
+        # With fewer steps, the network has hardly learned to follow a read's pace.
+        in_process("simulate", lab / "data", "--steps", 300, "-o", lab / "fitted.npz")
     return lab / "fitted.npz"
 
 
