@@ -10,16 +10,10 @@ cdef extern from *:
     #define rectify(v) ({ \
         typedef __typeof__(*(v) < 0) Bits; \
         *(v) = (__typeof__(*(v)))((Bits)*(v) & ~((Bits)*(v) >> 31)); })
-    #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
-    #define HAS_SIXTEEN __builtin_cpu_supports("x86-64-v4")
-    #else
-    #define HAS_SIXTEEN 0
-    #endif
     """
     # So many patches, which C works on lane by lane. Either width gives the same result.
     ctypedef float eight
     ctypedef double sixteen  # Only so that Cython tells the two apart.
-    const bint HAS_SIXTEEN
     void spread(void* to, float value) noexcept nogil
     void rectify(void* values) noexcept nogil
 
@@ -64,7 +58,7 @@ cdef inline const float* _layer(
     floats_out out, floats_in values, const float* weights, int outputs, int inputs, bint relu
 ) noexcept nogil:
     """Each row of weights begins with its bias. Gives the next layer's."""
-    if HAS_SIXTEEN:
+    if RUNS_AVX512:
         _rows[sixteen](<sixteen*>out, <const sixteen*>values, weights, outputs, inputs, relu)
     else:
         _rows[eight](<eight*>out, <const eight*>values, weights, outputs, inputs, relu)

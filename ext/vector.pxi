@@ -4,15 +4,20 @@ cdef extern from *:
     """
     #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
     #define VECTORISED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+    #define RUNS_AVX512 __builtin_cpu_supports("x86-64-v4")
     #elif defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
     #define VECTORISED __attribute__((target_clones("avx2", "default")))
     #else
     #define VECTORISED
     #endif
+    #ifndef RUNS_AVX512
+    #define RUNS_AVX512 0
+    #endif
     #undef CYTHON_INLINE
     #define CYTHON_INLINE inline __attribute__((always_inline))
     """
     ctypedef void vectorised "VECTORISED void"
+    const bint RUNS_AVX512  # Whether that is the width that the loader picks.
     # Pointers that overlap no other argument, which a loop needs in order to be vectorised.
     ctypedef float* floats_out "float* __restrict__"
     ctypedef const float* floats_in "const float* __restrict__"

@@ -15,7 +15,7 @@ from .coverage import Source
 
 WRITE_BYTES = 1 << 18
 
-Piece = bytes | NDArray[np.uint8]
+Bytes = bytes | NDArray[np.uint8]
 
 
 @dataclass
@@ -117,7 +117,7 @@ def replay(path: Path) -> tuple[Commit, int]:
     return state, size
 
 
-def append(path: Path, pieces: Iterable[Piece]) -> int:
+def append(path: Path, pieces: Iterable[Bytes]) -> int:
     """Gives the file's new size."""
     with path.open("ab", WRITE_BYTES) as file:
         file.writelines(pieces)  # pyright: ignore

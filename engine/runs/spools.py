@@ -7,7 +7,7 @@ from ..writers.encoder import Encoder, Group
 from ..writers.header import read_group
 from ..writers.summary import UNCLASSIFIED
 from ..writers.text import file_name
-from .journal import Piece, Spool
+from .journal import Bytes, Spool
 
 RECORDS_A_FILE = 4000
 
@@ -16,12 +16,12 @@ RECORDS_A_FILE = 4000
 class Pending:
     """What the next commit will write."""
 
-    data: dict[str, list[Piece]] = field(default_factory=lambda: defaultdict(list))
+    data: dict[str, list[Bytes]] = field(default_factory=lambda: defaultdict(list))
     size: int = 0
     spools: dict[int, Spool] = field(default_factory=dict)
     sealed: list[int] = field(default_factory=list)
 
-    def add(self, name: str, data: Piece) -> int:
+    def add(self, name: str, data: Bytes) -> int:
         self.data[name].append(data)
         self.size += len(data)
         return len(data)
@@ -40,7 +40,7 @@ class Spools:
         }
         self.pending = Pending()
 
-    def add(self, key: str, group: Group, data: Piece) -> int:
+    def add(self, key: str, group: Group, data: Bytes) -> int:
         """Gives the number of the file that the record goes to."""
         if key not in self._open:
             path = self._final_path(group, self._count)

@@ -22,7 +22,7 @@ from ..support.files import sha256_of, sync
 from ..writers.sorting import write_index
 from ..writers.summary import COLUMNS
 from .folder import RunFolder
-from .journal import Commit, Piece, Spool, append, replay, roll_back
+from .journal import Bytes, Commit, Spool, append, replay, roll_back
 from .record_files import Packing
 
 SIGHTINGS = "sightings.tsv"
@@ -128,7 +128,7 @@ class ShardStore:
     def count_sightings(self) -> int:
         return sum(map(len, self._blocks(SIGHTINGS)))
 
-    def write(self, commit: Commit, data: dict[str, list[Piece]], sealed: Iterable[int]) -> None:
+    def write(self, commit: Commit, data: dict[str, list[Bytes]], sealed: Iterable[int]) -> None:
         """Append `data` to the files that it names, and publish the spools that are `sealed`."""
         self.folder.manifest.unlink(missing_ok=True)
         sizes = {name: append(self._work / name, data[name]) for name in data}
